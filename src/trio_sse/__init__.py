@@ -1,0 +1,52 @@
+"""Server-Sent Events for Trio."""
+
+from ._http.client import open_client
+from ._http.errors import BadContentType, BadStatus, ConnectFailed, ConnectionLost
+from ._http.source import Source
+from ._http.transport import Transport
+from ._streams.errors import SlowConsumer
+from ._streams.opening import open_reader, open_stream, start_stream
+from ._streams.payloads import json_lines_events, sse_events
+from ._streams.stream import EventStream, StreamStatistics, Subscription, SubscriptionStatistics
+from ._wire.decoders import DataLineDecoder, Decoder, JsonLinesDecoder, SseDecoder
+from ._wire.errors import EventTooLarge, StreamError
+from ._wire.event import Event
+from ._wire.frames import CONTENT_TYPE, delta, done, encode, event, failure, headers
+from ._wire.reader import EventReader, EventSink, Flow
+
+__all__ = [
+    "CONTENT_TYPE",
+    "BadContentType",
+    "BadStatus",
+    "ConnectFailed",
+    "ConnectionLost",
+    "DataLineDecoder",
+    "Decoder",
+    "Event",
+    "EventReader",
+    "EventSink",
+    "EventStream",
+    "EventTooLarge",
+    "Flow",
+    "JsonLinesDecoder",
+    "SlowConsumer",
+    "Source",
+    "SseDecoder",
+    "StreamError",
+    "StreamStatistics",
+    "Subscription",
+    "SubscriptionStatistics",
+    "Transport",
+    "delta",
+    "done",
+    "encode",
+    "event",
+    "failure",
+    "headers",
+    "json_lines_events",
+    "open_client",
+    "open_reader",
+    "open_stream",
+    "sse_events",
+    "start_stream",
+]

@@ -1,0 +1,85 @@
+"""What the transport needs of a connection, and a TCP socket that provides it."""
+
+import socket
+from collections.abc import Awaitable
+from typing import Protocol
+
+import trio
+
+READ_SIZE = 64 * 1024
+
+# A peer that vanished without a FIN is noticed after 60 + 4 * 15 seconds of silence.
+_KEEPALIVE = [
+    (socket.IPPROTO_TCP, getattr(socket, name), value)
+    for name, value in [
+        ("TCP_KEEPIDLE", 60),
+        ("TCP_KEEPALIVE", 60),  # The same, on macOS.
+        ("TCP_KEEPINTVL", 15),
+        ("TCP_KEEPCNT", 4),
+    ]
+    if hasattr(socket, name)
+]
+
+
+class Connection(Protocol):
+    """A byte stream whose waiting is apart from its reading, so cancellation loses nothing.
+
+    Every method but `close` raises `OSError` when the connection is broken.
+    """
+
+    def wait_readable(self) -> Awaitable[None]:
+        """Block until `receive_nowait` may have something new. Always a checkpoint."""
+
+    def receive_nowait(self) -> bytes | None:
+        """Return what has arrived, up to about `READ_SIZE`: b"" at the end, None for nothing."""
+
+    async def send_all(self, data: bytes) -> None:
+        """Send all of `data`. After cancellation the connection can only be closed."""
+
+    def close(self) -> None:
+        """Close at once, waking a waiting task with `trio.ClosedResourceError`."""
+
+
+class TcpConnection:
+    __slots__ = ("_socket",)
+
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
+
+    @classmethod
+    async def open(cls, host: str, port: int) -> "TcpConnection":
+        connected = (await trio.open_tcp_stream(host, port)).socket
+        # Trio's own recv() tries, fails, waits and tries again; a quiet stream should just wait.
+        sock = socket.socket(connected.family, connected.type, connected.proto, connected.detach())
+        try:
+            sock.setblocking(False)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option in _KEEPALIVE:
+                sock.setsockopt(*option)
+        except BaseException:
+            sock.close()
+            raise
+        return cls(sock)
+
+    def wait_readable(self) -> Awaitable[None]:
+        return trio.lowlevel.wait_readable(self._socket.fileno())
+
+    def receive_nowait(self) -> bytes | None:
+        try:
+            return self._socket.recv(READ_SIZE)
+        except BlockingIOError:
+            return None
+
+    async def send_all(self, data: bytes) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        unsent = memoryview(data)
+        while unsent:
+            try:
+                unsent = unsent[self._socket.send(unsent) :]
+            except BlockingIOError:
+                await trio.lowlevel.wait_writable(self._socket)
+
+    def close(self) -> None:
+        if self._socket.fileno() != -1:
+            trio.lowlevel.notify_closing(self._socket)
+            self._socket.close()

@@ -1,0 +1,113 @@
+"""How a request or its response can fail. No message shows credentials, a query or a body."""
+
+import errno
+import ssl
+from collections.abc import Iterator
+
+import httpx
+
+from .._wire.errors import StreamError
+
+
+class ConnectFailed(StreamError):
+    """No response came: the name, the connection, the certificate or the request failed."""
+
+    def __init__(self, message: str, *, retryable: bool = True) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        """False when trying again cannot help, as with a bad certificate."""
+
+
+class BadResponse(StreamError):
+    """The server answered, but not with a stream. `body` is the first 64 KiB of its answer."""
+
+    def __init__(self, message: str, response: httpx.Response, body: bytes) -> None:
+        super().__init__(message)
+        self.status_code = response.status_code
+        self.headers = response.headers
+        self.body = body
+
+
+class BadStatus(BadResponse):
+    """The response's status was not 200 or 204."""
+
+
+class BadContentType(BadResponse):
+    """The status was 200, but the body is not a stream of events."""
+
+
+class ConnectionLost(StreamError):
+    """The stream broke before its end, so events may be missing."""
+
+
+def describe(url: httpx.URL) -> str:
+    """Return `url` without its user, password, query and fragment."""
+    path = url.raw_path.partition(b"?")[0]
+    return f"{url.scheme}://{url.netloc.decode()}{path.decode()}"
+
+
+def is_kind(error: BaseException, *names: str) -> bool:
+    """Test for httpx's errors by name: httpx2's are named alike, but are other classes."""
+    return any(
+        kind.__name__ in names and kind.__module__.startswith("httpx")
+        for kind in type(error).__mro__
+    )
+
+
+def connect_failed(error: Exception, url: httpx.URL) -> ConnectFailed:
+    reason, advice, retryable = _reason(error), "check the address and that the server is up", True
+    causes = list(_causes(error))
+    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+        advice, retryable = "to trust a private authority, use open_client(verify=context)", False
+    elif any(getattr(cause, "errno", None) in (errno.EMFILE, errno.ENFILE) for cause in causes):
+        advice = _advice_on_descriptors()
+    elif is_kind(error, "PoolTimeout"):
+        reason, advice = "the client's connections are all in use", "open_client() has no such cap"
+    elif is_kind(error, "LocalProtocolError", "UnsupportedProtocol"):
+        # httpx's own message would quote the header's value, which may be a key.
+        reason, retryable = "the request is not valid HTTP", False
+        advice = "check the URL's scheme, and the headers for line breaks and outer spaces"
+    return ConnectFailed(
+        f"could not connect to {describe(url)}: {reason}; {advice}", retryable=retryable
+    )
+
+
+def connection_lost(error: BaseException, origin: str) -> ConnectionLost:
+    return ConnectionLost(
+        f"the stream from {origin} broke before its end: {_reason(error)}; "
+        "events may be missing, so open it again"
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        if isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]  # One for each address that was tried.
+        else:
+            error = error.__cause__ or error.__context__
+
+
+def _reason(error: BaseException) -> str:
+    if is_kind(error, "TimeoutException"):
+        return "it timed out"
+    for cause in _causes(error):
+        if isinstance(cause, OSError) and cause.strerror:
+            return cause.strerror
+    # h11 quotes the bytes that it could not parse, and they may echo the request.
+    text = str(error).partition("bytearray(")[0].partition("b'")[0].rstrip(":. ")
+    return text or type(error).__name__
+
+
+def _advice_on_descriptors() -> str:
+    try:
+        import resource
+    except ImportError:  # Windows
+        return "each stream holds a file descriptor, so open fewer at once"
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return (
+        f"each stream holds a file descriptor and this process may have {limit} (RLIMIT_NOFILE), "
+        "so raise that with `ulimit -n`, or open fewer at once"
+    )

@@ -1,0 +1,107 @@
+"""What to request."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict
+
+import attrs
+import httpx
+
+from .._wire.decoders import Decoder
+from .errors import describe
+from .http11 import NOT_IN_A_VALUE, TOKEN
+
+Headers = Mapping[str, str] | Mapping[bytes, bytes] | Iterable[tuple[str | bytes, str | bytes]]
+
+
+def _parse_url(url: object) -> httpx.URL:
+    try:
+        parsed = url if isinstance(url, httpx.URL) else httpx.URL(str(url))
+    except httpx.InvalidURL:
+        # httpx's message can quote part of a password.
+        raise ValueError("the URL is not valid; check its host, port and characters") from None
+    if parsed.scheme not in ("http", "https", ""):
+        raise ValueError("the URL must start with http:// or https://")
+    return parsed
+
+
+def _upper(method: str) -> str:
+    return method.upper()
+
+
+def _parse_headers(headers: Headers | None) -> tuple[tuple[bytes, bytes], ...]:
+    pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
+    parsed = []
+    for pair in pairs:
+        name, value = (part.encode() if isinstance(part, str) else part for part in pair)
+        if not TOKEN.fullmatch(name):
+            raise ValueError("a header's name is empty, or holds a space, a colon or the like")
+        if not isinstance(value, bytes):
+            raise TypeError(f"the header {name.decode()} must be str or bytes")
+        if NOT_IN_A_VALUE.search(value):
+            raise ValueError(f"the header {name.decode()} holds a line break or a NUL")
+        parsed.append((name, value.strip(b" \t")))
+    return tuple(parsed)
+
+
+@attrs.frozen(repr=False, weakref_slot=False)
+class Source:
+    """What to request, and how to read it. Raises `ValueError` for what could not be sent.
+
+    `headers`, `params`, `json`, `content` and `auth` are as in httpx, but `params` adds to the
+    URL's own query. `method` is POST when there is a body. `decoder` is a factory; by default the
+    content type picks SSE or NDJSON. The repr shows no credentials and no query.
+    """
+
+    url: httpx.URL = attrs.field(converter=_parse_url)
+    headers: tuple[tuple[bytes, bytes], ...] = attrs.field(
+        default=None, converter=_parse_headers, kw_only=True
+    )
+    params: Any = attrs.field(default=None, kw_only=True)
+    json: Any = attrs.field(default=None, kw_only=True)
+    content: bytes | str | None = attrs.field(default=None, kw_only=True)
+    method: str = attrs.field(converter=_upper, kw_only=True)
+    auth: Any = attrs.field(default=None, kw_only=True)
+    decoder: Callable[[], Decoder] | None = attrs.field(default=None, kw_only=True)
+
+    @method.default
+    def _post_if_there_is_a_body(self) -> str:
+        return "GET" if self.json is None and self.content is None else "POST"
+
+    def __attrs_post_init__(self) -> None:
+        if not TOKEN.fullmatch(self.method.encode()):
+            raise ValueError(f"{self.method!r} is not an HTTP method")
+        if self.json is not None and self.content is not None:
+            raise ValueError("pass json or content, not both")
+        if not isinstance(self.content, bytes | str | None):
+            raise TypeError("content must be bytes or str, so that it can be sent again")
+        if self.decoder is not None and not callable(self.decoder):
+            raise TypeError("decoder must be a factory: pass SseDecoder, not SseDecoder()")
+
+    def __repr__(self) -> str:
+        return f"<Source {self.method} {describe(self.url)}>"
+
+
+class SourceOptions(TypedDict, total=False):
+    """`Source`'s options, for the functions that take them as keywords."""
+
+    method: str
+    headers: Headers | None
+    params: Any
+    json: Any
+    content: bytes | str | None
+    auth: Any
+    decoder: Callable[[], Decoder] | None
+
+
+SourceLike = Source | httpx.URL | str
+
+
+def as_source(source: SourceLike, options: SourceOptions) -> Source:
+    if not isinstance(source, Source):
+        return Source(source, **options)
+    if not options:
+        return source
+    changes: dict[str, Any] = dict(options)
+    if source.method == "GET" and any(changes.get(k) is not None for k in ("json", "content")):
+        changes.setdefault("method", "POST")
+    return attrs.evolve(source, **changes)

@@ -1,0 +1,1 @@
+"""Tasks and channels: from a stream of bytes to its consumers."""

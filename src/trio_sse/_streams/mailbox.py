@@ -1,0 +1,122 @@
+"""One consumer's buffer: a memory channel of batches, bounded in items and in bytes."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, NoReturn, TypeVar
+
+import trio
+
+from .._wire.event import Event
+
+T = TypeVar("T")
+
+DEFAULT_BUFFER = 1024
+MAX_BUFFER_SIZE = 8 * 1024 * 1024
+
+
+def weigh(events: list[Event]) -> int:
+    """Return roughly the bytes that `events` keep alive."""
+    size = 0
+    for event in events:
+        data = event.data
+        size += (len(data) if data.isascii() else data.__sizeof__()) + len(event.event)
+        size += len(event.id)
+    return size
+
+
+class Mailbox(Generic[T]):
+    """`put` always succeeds: what to do about `full` is the sender's policy.
+
+    The oldest batch moves from the channel to `ready`, where the consumer takes it apart.
+    `on_room` is called whenever the consumer has used a batch up.
+    """
+
+    def __init__(self, capacity: float, on_room: Callable[[], None]) -> None:
+        self.ready: deque[T] = deque()
+        self.closed = False
+        self._capacity = capacity
+        self._on_room = on_room
+        self._send, self._batches = trio.open_memory_channel[tuple[list[T], int]](math.inf)
+        self._queued = 0  # Items that have not reached `ready`.
+        self._size = 0  # Bytes of those, and of the batch in `ready`.
+        self._ready_size = 0
+        self._receiving = False
+        self._other_receivers: trio.lowlevel.ParkingLot | None = None
+        self._raise_failure: Callable[[], NoReturn] | None = None
+
+    def __len__(self) -> int:
+        return self._queued + len(self.ready)
+
+    @property
+    def full(self) -> bool:
+        count = self._queued + len(self.ready)
+        return count >= self._capacity or (self._size >= MAX_BUFFER_SIZE and count > 0)
+
+    def put(self, items: list[T], size: int) -> None:
+        self._queued += len(items)
+        self._size += size
+        self._send.send_nowait((items, size))
+
+    def end(self, raise_failure: Callable[[], NoReturn] | None = None) -> None:
+        self._raise_failure = raise_failure
+        self._send.close()
+
+    def close(self) -> None:
+        self.closed = True
+        self._batches.close()
+        self.ready.clear()
+        self._queued = self._size = self._ready_size = 0
+
+    def drop_oldest(self, incoming: int, weigh: Callable[[list[T]], int]) -> int:
+        """Make room for `incoming` items, and return how many were dropped for it."""
+        dropped = 0
+        while (self.full or len(self) + incoming > self._capacity) and not self._receiving:
+            if not (self.ready or self.refill()):
+                break
+            size = min(weigh([self.ready.popleft()]), self._ready_size)
+            self._size -= size
+            self._ready_size -= size
+            dropped += 1
+        return dropped
+
+    def refill(self) -> bool:
+        if self._ready_size or self._queued:
+            self._size -= self._ready_size
+            self._ready_size = 0
+            if self._queued and not self._receiving:
+                self._unpack(*self._batches.receive_nowait())
+        self._on_room()
+        return bool(self.ready)
+
+    def raise_why_empty(self) -> NoReturn:
+        if self.closed:
+            raise trio.ClosedResourceError("this channel was closed")
+        if self._queued or self._send.statistics().open_send_channels:
+            raise trio.WouldBlock
+        if self._raise_failure:
+            self._raise_failure()
+        raise trio.EndOfChannel
+
+    async def wait(self) -> None:
+        if self._receiving:
+            # Only one task waits on the channel, or the batches could be unpacked out of order.
+            self._other_receivers = self._other_receivers or trio.lowlevel.ParkingLot()
+            return await self._other_receivers.park()
+        self._receiving = True
+        try:
+            batch = await self._batches.receive()
+        except (trio.EndOfChannel, trio.ClosedResourceError):
+            await trio.lowlevel.checkpoint()
+        else:
+            return None if self.closed else self._unpack(*batch)
+        finally:
+            self._receiving = False
+            if self._other_receivers:
+                self._other_receivers.unpark_all()
+        self.raise_why_empty()
+
+    def _unpack(self, items: list[T], size: int) -> None:
+        self.ready.extend(items)
+        self._queued -= len(items)
+        self._ready_size = size

@@ -1,0 +1,106 @@
+"""The ways to open a stream, and the reader task that each of them starts."""
+
+import contextlib
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Unpack
+
+import httpx
+import trio
+
+from .._http.errors import ConnectionLost
+from .._http.source import SourceLike, SourceOptions, as_source
+from .._wire.decoders import Decoder
+from .fanout import Fanout
+from .nursery import open_hidden_nursery
+from .remote import RemoteUpstream
+from .stream import EventStream
+from .upstream import GivenUpstream, Upstream
+
+
+def open_stream(
+    url_or_source: SourceLike,
+    *,
+    client: httpx.AsyncClient | None = None,
+    **source_options: Unpack[SourceOptions],
+) -> AbstractAsyncContextManager[EventStream]:
+    """Request a stream, for `async with`. The keywords are `Source`'s.
+
+    Entering blocks until the response is checked, and raises `ConnectFailed`, `BadStatus` or
+    `BadContentType`. Leaving in any way closes the connection and every subscription; an
+    exception from the block comes out as it is. `client` may be from httpx or httpx2, and stays
+    open; without one the stream has a client of its own.
+    """
+    return _open(RemoteUpstream(as_source(url_or_source, source_options), client))
+
+
+async def start_stream(
+    nursery: trio.Nursery,
+    url_or_source: SourceLike,
+    *,
+    client: httpx.AsyncClient | None = None,
+    **source_options: Unpack[SourceOptions],
+) -> EventStream:
+    """Like `open_stream`, with the reader task in `nursery`, into which it never raises.
+
+    The task ends with the stream, or when the last consumer hangs up. If `nursery` is cancelled
+    first, consumers elsewhere get `ConnectionLost`. Cancelling this call leaves nothing open.
+    """
+    return await _start(nursery, RemoteUpstream(as_source(url_or_source, source_options), client))
+
+
+def open_reader(
+    source: httpx.Response | AsyncIterable[bytes],
+    decoder: Decoder | Callable[[], Decoder] | None = None,
+) -> AbstractAsyncContextManager[EventStream]:
+    """Like `open_stream`, over an open response or any async iterable of bytes.
+
+    The stream owns `source`, and closes it. Entering raises `BadStatus` or `BadContentType` for
+    a response that is an error page. It never reconnects.
+    """
+    return _open(GivenUpstream(source, decoder() if callable(decoder) else decoder))
+
+
+@contextlib.asynccontextmanager
+async def _open(upstream: Upstream) -> AsyncIterator[EventStream]:
+    async with open_hidden_nursery() as nursery:
+        with contextlib.closing(await _start(nursery, upstream)) as stream:
+            yield stream
+
+
+async def _start(nursery: trio.Nursery, upstream: Upstream) -> EventStream:
+    fanout, done = Fanout(), trio.Event()
+    try:
+        await upstream.open()
+        nursery.start_soon(_read, upstream, fanout, done, name="trio_sse reader")
+    except BaseException:
+        await upstream.aclose()
+        raise
+    return EventStream(upstream, fanout, done)
+
+
+async def _read(upstream: Upstream, fanout: Fanout, done: trio.Event) -> None:
+    failure: Exception | None = None
+    try:
+        with fanout.reader_scope:
+            try:
+                await fanout.wait_wanted()
+                await upstream.feed(fanout)
+            finally:
+                await upstream.aclose()
+        upstream.state = "closed" if fanout.hung_up else "ended"
+    except Exception as error:
+        upstream.state = "failed"
+        upstream.last_error = failure = error
+    except BaseException:
+        upstream.state = "closed"
+        fanout.end(
+            ConnectionLost(
+                "the stream's reader was cancelled; keep its nursery open while it has consumers"
+            ),
+            log_if_unseen=False,
+        )
+        raise
+    finally:
+        done.set()
+    fanout.end(failure)

@@ -1,0 +1,173 @@
+"""What consumers hold: the stream, and subscriptions to it."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+
+import attrs
+import httpx
+import trio
+
+from .._http.body import origin_of
+from .._wire.event import Event
+from .._wire.reader import STOP, SinkT
+from .channel import BatchedChannel
+from .fanout import Consumer, Fanout, Overflow
+from .mailbox import DEFAULT_BUFFER
+from .upstream import State, Upstream
+
+
+@attrs.frozen(kw_only=True)
+class SubscriptionStatistics:
+    """A snapshot of one subscription."""
+
+    events_buffered: int
+    events_dropped: int
+
+
+@attrs.frozen(kw_only=True)
+class StreamStatistics:
+    """A snapshot of a stream. The counts of buffered and dropped events sum over its consumers."""
+
+    state: State
+    consumers: int
+    bytes_received: int
+    events_received: int
+    events_buffered: int
+    events_dropped: int
+    last_error: Exception | None
+
+
+class _Receiver(BatchedChannel[Event]):
+    def __init__(self, fanout: Fanout, consumer: Consumer) -> None:
+        super().__init__(consumer.mailbox.ready)
+        self._fanout = fanout
+        self._consumer = consumer
+        self._mailbox = consumer.mailbox
+        self._token = trio.lowlevel.current_trio_token()
+
+    def _refill(self) -> bool:
+        return self._mailbox.refill()
+
+    def _wait(self) -> Awaitable[None]:
+        return self._mailbox.wait()
+
+    def receive_nowait(self) -> Event:
+        """Like `receive`, but raises `trio.WouldBlock` where that would block."""
+        if not (self._ready or self._refill()):
+            self._mailbox.raise_why_empty()
+        return self._ready.popleft()
+
+    def _when_dropped(self, hang_up: Callable[..., None], *args: object) -> None:
+        # The collector can run anywhere, in any thread, so Trio has to make the call.
+        if not self._mailbox.closed:
+            with contextlib.suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(hang_up, *args)
+
+
+class Subscription(_Receiver):
+    """One consumer's channel of events. Closing it, or dropping it unclosed, hangs up."""
+
+    def close(self) -> None:
+        """Hang up, discarding what is buffered. If no consumer is left, the connection closes."""
+        self._fanout.leave(self._consumer)
+
+    async def aclose(self) -> None:
+        """`close`, then checkpoint. It closes even when cancelled."""
+        self.close()
+        await trio.lowlevel.checkpoint()
+
+    def statistics(self) -> SubscriptionStatistics:
+        """Return how many events wait in this subscription, and how many it has dropped."""
+        return SubscriptionStatistics(
+            events_buffered=len(self._mailbox), events_dropped=self._consumer.dropped
+        )
+
+    def __del__(self) -> None:
+        self._when_dropped(self._fanout.leave, self._consumer)
+
+
+class EventStream(_Receiver):
+    """A channel of one stream's events, read either directly or through subscriptions.
+
+    Reading starts at the first receive, so subscriptions made before it miss nothing.
+    """
+
+    def __init__(self, upstream: Upstream, fanout: Fanout, reader_done: trio.Event) -> None:
+        super().__init__(fanout, fanout.new_consumer((), DEFAULT_BUFFER, "wait"))
+        self._upstream = upstream
+        self._reader_done = reader_done
+        self._direct: bool | None = None
+
+    @property
+    def response(self) -> httpx.Response:
+        """The latest response. Raises `AttributeError` for a stream over plain bytes."""
+        if self._upstream.response is None:
+            raise AttributeError("this stream does not come from an HTTP response")
+        return self._upstream.response
+
+    def subscribe(
+        self, *event_names: str, buffer: int = DEFAULT_BUFFER, overflow: Overflow = "wait"
+    ) -> Subscription:
+        """Return a channel of the events with these names, or of all events, from now on.
+
+        When `buffer` events or 8 MiB are waiting in it, `overflow` decides: "wait" holds the
+        socket back, "drop_oldest" drops and counts, and "disconnect" raises `SlowConsumer` in
+        this consumer after what it has buffered. Raises `RuntimeError` if the stream is being
+        read directly, and `trio.ClosedResourceError` once its last consumer has left.
+        """
+        if self._direct and not self._fanout.hung_up:
+            raise RuntimeError("this stream is read directly; use subscribe() for every consumer")
+        consumer = self._fanout.new_consumer(event_names, buffer, overflow)
+        self._fanout.join(consumer)
+        self._direct = False
+        return Subscription(self._fanout, consumer)
+
+    async def drain(self, sink: SinkT) -> SinkT:
+        """Run `sink` as a subscriber until it stops or the stream ends, and return it.
+
+        Raises the stream's failure, or the sink's. Leaving in any way hangs this consumer up.
+        """
+        with contextlib.closing(self.subscribe()) as events:
+            async for event in events:
+                if sink.absorb(event) is STOP:
+                    break
+        await trio.lowlevel.cancel_shielded_checkpoint()  # Lets the reader close the connection.
+        return sink
+
+    def statistics(self) -> StreamStatistics:
+        """Return a snapshot of the stream's state and counts."""
+        fanout, upstream = self._fanout, self._upstream
+        return StreamStatistics(
+            state=upstream.state,
+            consumers=len(fanout.consumers),
+            bytes_received=upstream.bytes_received,
+            events_received=fanout.events_received,
+            events_buffered=sum(len(consumer.mailbox) for consumer in fanout.consumers),
+            events_dropped=fanout.events_dropped,
+            last_error=upstream.last_error,
+        )
+
+    def close(self) -> None:
+        """Hang up for every consumer, without waiting for the connection to close."""
+        self._mailbox.close()
+        self._fanout.close()
+
+    async def aclose(self) -> None:
+        """`close`, and wait until the connection is closed. It closes even when cancelled."""
+        self.close()
+        await self._reader_done.wait()
+
+    def _refill(self) -> bool:
+        if not (self._direct or self._mailbox.closed):
+            if self._direct is False:
+                raise RuntimeError("this stream has subscriptions; receive from one of them")
+            self._fanout.join(self._consumer)
+            self._direct = True
+        return self._mailbox.refill()
+
+    def __repr__(self) -> str:
+        return f"<EventStream from {origin_of(self._upstream.response)}, {self._upstream.state}>"
+
+    def __del__(self) -> None:
+        if self._direct is not False:
+            self._when_dropped(self._fanout.close)

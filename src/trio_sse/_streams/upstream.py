@@ -1,0 +1,87 @@
+"""Where a stream's bytes come from, and the pump that moves them into a sink."""
+
+import abc
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import Literal, Protocol
+
+import httpx
+
+from .._http.body import Body, IterableBody, open_body
+from .._http.checks import check, framing_of
+from .._wire.decoders import Decoder, SseDecoder
+from .._wire.reader import EventReader, EventSink, Flow
+
+State = Literal["connecting", "open", "reconnecting", "ended", "failed", "closed"]
+
+
+class Outlet(EventSink, Protocol):
+    """A sink that can hold the reader back."""
+
+    crowded: bool
+
+    async def make_room(self) -> None:
+        """Block until the next read may be absorbed. Called only when `crowded`."""
+
+
+class Upstream(abc.ABC):
+    """Opened once, fed once, and closed whatever happened."""
+
+    def __init__(self) -> None:
+        self.response: httpx.Response | None = None
+        self.state: State = "connecting"
+        self.bytes_received = 0
+        self.last_error: Exception | None = None
+        self._body: Body | None = None
+
+    @abc.abstractmethod
+    async def open(self) -> None:
+        """Return once there is a checked stream to read."""
+
+    @abc.abstractmethod
+    async def feed(self, outlet: Outlet) -> None:
+        """Read into `outlet` until it stops or the stream ends; raise if the stream fails."""
+
+    async def aclose(self) -> None:
+        body, self._body = self._body, None
+        if body:
+            await body.aclose()
+
+    async def _pump(self, outlet: Outlet, decoder: Decoder) -> Flow:
+        return await EventReader(outlet, decoder).read(self._paced(outlet))
+
+    async def _paced(self, outlet: Outlet) -> AsyncIterator[bytes]:
+        assert self._body
+        receive_some = self._body.receive_some
+        while chunk := await receive_some():
+            self.bytes_received += len(chunk)
+            if outlet.crowded:
+                await outlet.make_room()
+            yield chunk
+
+
+class GivenUpstream(Upstream):
+    """A response or an iterable that the caller opened."""
+
+    def __init__(
+        self, source: httpx.Response | AsyncIterable[bytes], decoder: Decoder | None
+    ) -> None:
+        super().__init__()
+        if isinstance(source, AsyncIterable):
+            self._body = IterableBody(source)
+            self.decoder = decoder or SseDecoder()
+        elif hasattr(source, "aiter_raw"):
+            self.response = source
+            self.decoder = decoder or framing_of(source)
+        else:
+            raise TypeError(
+                f"expected an open response or an async iterable of bytes, not {type(source)}"
+            )
+
+    async def open(self) -> None:
+        if self.response:
+            await check(self.response, self.decoder)
+            self._body = open_body(self.response)
+        self.state = "open"
+
+    async def feed(self, outlet: Outlet) -> None:
+        await self._pump(outlet, self.decoder)

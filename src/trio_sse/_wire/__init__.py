@@ -1,0 +1,1 @@
+"""Bytes to events and back. Nothing here knows Trio or a socket."""

@@ -1,0 +1,184 @@
+"""Lines to events, in three framings."""
+
+import abc
+from typing import ClassVar
+
+import attrs
+
+from .errors import EventTooLarge
+from .event import Draft, Event
+from .lines import LineSplitter
+
+MAX_EVENT_SIZE = 64 * 1024 * 1024
+BLANKS = " \t\n\v\f"  # What "trimmed" removes. A bare strip() would eat U+00A0 and U+2028 too.
+_LONGEST_RETRY_DIGITS = 15
+
+
+class Decoder(abc.ABC):
+    """Turns the reads of one stream into events; where a read ends never changes the result.
+
+    An event whose data passes `max_event_size` bytes, or a line that could not fit in such an
+    event, raises `EventTooLarge`. If the same read completed earlier events, they are returned
+    first, `failure` is set, and the next call raises. A new framing implements `parse`.
+    """
+
+    media_type: ClassVar[str] = "text/event-stream"
+    """What to ask a server for."""
+    reads_json: ClassVar[bool] = False
+    """Whether a body labelled `application/json` can be this framing, and not an error page."""
+
+    def __init__(self, *, max_event_size: int = MAX_EVENT_SIZE) -> None:
+        if max_event_size < 1:
+            raise ValueError("max_event_size must be at least 1")
+        self.max_event_size = max_event_size
+        self.last_event_id = ""
+        """The id to resume from: that of the last block that a blank line closed."""
+        self.retry: int | None = None
+        """The reconnection delay that the server asked for, in milliseconds."""
+        self.failure: EventTooLarge | None = None
+        self._lines = LineSplitter()
+        self._held = bytearray()  # The open event's data from earlier reads, LF after each line.
+
+    @abc.abstractmethod
+    def parse(self, lines: list[str]) -> list[Event]:
+        """Return the events that these whole lines complete."""
+
+    def push_bytes(self, chunk: bytes) -> list[Event]:
+        """Take the next read, and return the events that it completes."""
+        lines = self._lines
+        # An invalid byte grows to three as U+FFFD.
+        worst_size = len(self._held) + 3 * (len(lines.partial) + len(chunk))
+        if worst_size > self.max_event_size or self.failure:
+            return self._push_near_limit(chunk)
+        return self.parse(lines.split(chunk))
+
+    def push(self, text: str) -> list[Event]:
+        """Like `push_bytes`, for text."""
+        return self.push_bytes(text.encode(errors="surrogatepass"))
+
+    def flush(self) -> Event | None:
+        """End the stream, and return the event that it left unterminated, if any."""
+        if self.failure:
+            raise self.failure
+        # An id counts only once a real blank line has closed its block.
+        last_event_id = self.last_event_id
+        events = self.parse([*filter(None, self._lines.finish()), ""])
+        self.reset(last_event_id)
+        if self._any_too_large(events):
+            raise EventTooLarge(self.max_event_size)
+        return attrs.evolve(events[-1], unterminated=True) if events else None
+
+    def reset(self, last_event_id: str = "") -> None:
+        """Discard unfinished input, to read a new response that resumes from `last_event_id`."""
+        self.last_event_id = last_event_id
+        self._lines.reset()
+        self._held.clear()
+
+    def _push_near_limit(self, chunk: bytes) -> list[Event]:
+        events: list[Event] = []
+        for piece in () if self.failure else chunk.splitlines(keepends=True):
+            line_size = len(self._lines.partial) + len(piece.rstrip(b"\r\n"))
+            if line_size <= self.max_event_size + len("\ufeffdata: ".encode()):
+                last_event_id = self.last_event_id
+                completed = self.parse(self._lines.split(piece))
+                if not self._any_too_large(completed):
+                    events += completed
+                    continue
+                self.last_event_id = last_event_id
+            self.failure = EventTooLarge(self.max_event_size)
+            self.reset(self.last_event_id)
+            break
+        if self.failure and not events:
+            raise self.failure
+        return events
+
+    def _any_too_large(self, events: list[Event]) -> bool:
+        sizes = [len(self._held) - 1, *(len(event.data.encode()) for event in events)]
+        return max(sizes) > self.max_event_size
+
+
+class SseDecoder(Decoder):
+    """Server-Sent Events, as the WHATWG HTML standard frames them."""
+
+    _name = "message"
+    _pending_id: str | None = None
+
+    def reset(self, last_event_id: str = "") -> None:
+        super().reset(last_event_id)
+        self._name, self._pending_id = "message", None
+
+    def parse(self, lines: list[str]) -> list[Event]:
+        events: list[Event] = []
+        data: list[str] = []
+        name, pending_id, last_id = self._name, self._pending_id, self.last_event_id
+        held = self._held
+        for line in lines:
+            if line:
+                # Guess the usual ": ", which spares a second copy of the value.
+                field, _, value = line.partition(": ")
+                if field != "data" and ":" in field:
+                    field, _, value = line.partition(":")
+                if field == "data":
+                    data.append(value)
+                elif field == "event":
+                    name = value or "message"
+                elif field == "id":
+                    if "\0" not in value:
+                        pending_id = value
+                elif field == "retry" and value.isascii() and value.isdigit():
+                    self.retry = int(value.lstrip("0")[:_LONGEST_RETRY_DIGITS] or 0)
+                continue
+
+            if pending_id is not None:
+                last_id, pending_id = pending_id, None
+            if held:
+                held.pop()
+                data.insert(0, held.decode())
+                held.clear()
+            if data:
+                event = Draft()
+                event.data = "\n".join(data)
+                event.event = name
+                event.id = last_id
+                event.unterminated = False
+                event.__class__ = Event
+                events.append(event)
+                data.clear()
+            name = "message"
+
+        if data:
+            held += "\n".join(data).encode()
+            held += b"\n"
+        self._name, self._pending_id, self.last_event_id = name, pending_id, last_id
+        return events
+
+
+class DataLineDecoder(Decoder):
+    """One event per `data:` line, for servers that send no blank lines. Other lines are dropped."""
+
+    def parse(self, lines: list[str]) -> list[Event]:
+        trimmed = [line.strip(BLANKS) for line in lines]
+        return _messages([line[5:].removeprefix(" ") for line in trimmed if line[:5] == "data:"])
+
+
+class JsonLinesDecoder(Decoder):
+    """One event per non-blank line (NDJSON). The lines are trimmed, and not parsed."""
+
+    media_type = "application/x-ndjson"
+    reads_json = True
+
+    def parse(self, lines: list[str]) -> list[Event]:
+        return _messages([payload for line in lines if (payload := line.strip(BLANKS))])
+
+
+def _messages(payloads: list[str]) -> list[Event]:
+    events = []
+    for payload in payloads:
+        event = Draft()
+        event.data = payload
+        event.event = "message"
+        event.id = ""
+        event.unterminated = False
+        event.__class__ = Event
+        events.append(event)
+    return events

@@ -1,0 +1,71 @@
+"""Events to bytes, and the headers that go before them."""
+
+import json
+from typing import Any
+
+from .event import Event
+
+CONTENT_TYPE = "text/event-stream"
+
+_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def encode(event: Event) -> bytes:
+    """Return the frame for any event. A CR or CRLF in the data is read back as LF.
+
+    Raises `ValueError` for a line break in the name or id, a NUL in the id, or a lone surrogate.
+    """
+    data = event.data
+    if "\r" in data:
+        data = data.replace("\r\n", "\n").replace("\r", "\n")
+    data = data.replace("\n", "\ndata: ")
+    name = "" if event.event == "message" else event.event
+    return f"{_fields(name, event.id or None)}data: {data}\n\n".encode()
+
+
+def event(name: str, data: Any, *, id: str | None = None) -> bytes:
+    """Return the frame for an event whose data is `data` as compact JSON.
+
+    Raises `ValueError` as `encode` does, and for NaN; `TypeError` for what JSON cannot hold.
+    """
+    # For a lone surrogate, Python's backslash escape is also JSON's.
+    payload = _to_json(data).encode(errors="backslashreplace")
+    return b"%bdata: %b\n\n" % (_fields(name, id).encode(), payload)
+
+
+def delta(text: str) -> bytes:
+    """Return the frame for the next piece of an answer."""
+    return event("delta", {"text": text})
+
+
+def failure(message: str) -> bytes:
+    """Return the frame that tells the client why an answer failed."""
+    return event("error", {"error": message})
+
+
+def done(data: Any) -> bytes:
+    """Return the frame that ends an answer."""
+    return event("done", data)
+
+
+def headers(http_version: str = "1.1") -> dict[str, str]:
+    """Return the response headers that keep caches and proxies from holding events back."""
+    fields = {
+        "content-type": CONTENT_TYPE,
+        "cache-control": "no-cache, no-transform",
+        "x-accel-buffering": "no",
+    }
+    if http_version == "1.1":
+        fields["connection"] = "keep-alive"
+    return fields
+
+
+def _fields(name: str, id: str | None) -> str:
+    if "\n" in name or "\r" in name:
+        raise ValueError(f"an event's name cannot hold a line break: {name!r}")
+    fields = f"event: {name}\n" if name else ""
+    if id is None:
+        return fields
+    if "\n" in id or "\r" in id or "\0" in id:
+        raise ValueError(f"an event's id cannot hold a line break or a NUL: {id!r}")
+    return f"{fields}id: {id}\n"

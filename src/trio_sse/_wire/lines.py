@@ -1,0 +1,69 @@
+"""Bytes to lines, for every decoder.
+
+CR, LF and CRLF end a line, and nothing else does. Only whole lines are turned into text, so a
+character that spans two reads needs no care: no UTF-8 sequence holds a CR or an LF.
+"""
+
+import codecs
+import io
+
+from .log import logger
+
+_CR, _LF = b"\r\n"
+_translate_line_ends = io.IncrementalNewlineDecoder(None, translate=True).decode
+
+
+class LineSplitter:
+    __slots__ = ("_after_cr", "_at_start", "_warned", "partial")
+
+    def __init__(self) -> None:
+        self._warned = False
+        self.reset()
+
+    def reset(self) -> None:
+        self.partial = bytearray()
+        self._at_start = True
+        self._after_cr = False
+
+    def split(self, chunk: bytes) -> list[str]:
+        """Return the lines that `chunk` completes, and keep the rest."""
+        if self._after_cr and chunk:
+            self._after_cr = False
+            chunk = chunk.removeprefix(b"\n")
+        end = chunk.rfind(_LF) + 1
+        if has_cr := _CR in chunk:
+            end = max(end, chunk.rfind(_CR) + 1)
+            self._after_cr = chunk[-1] == _CR
+        if not end:
+            self.partial += chunk
+            return []
+
+        whole: bytes | bytearray = chunk
+        if self.partial or end < len(chunk):
+            whole, self.partial = self.partial, bytearray(chunk[end:])
+            whole += chunk[:end]
+        try:
+            text = whole.decode()
+        except UnicodeDecodeError:
+            text = whole.decode(errors="replace")
+            if not self._warned:
+                self._warned = True
+                logger.warning("the stream holds invalid UTF-8, which was replaced with U+FFFD")
+        if self._at_start:
+            self._at_start = False
+            text = text.removeprefix("\ufeff")
+        if has_cr:
+            text = _translate_line_ends(text, True)
+        lines = text.split("\n")
+        lines.pop()
+        return lines
+
+    def finish(self) -> list[str]:
+        """Return the line that the stream ended inside of, if there is one."""
+        if not self.partial:
+            return []
+        _, decodable = codecs.utf_8_decode(self.partial, "replace", False)
+        if decodable < len(self.partial):
+            logger.warning("the stream ended mid-character; the fragment became U+FFFD")
+            self.partial[decodable:] = "\ufffd".encode()
+        return self.split(b"\n")
