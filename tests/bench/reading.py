@@ -1,5 +1,7 @@
 """Reading over real sockets: the reader's CPU time per event."""
 
+import time
+
 import trio
 
 from .clients import Tally, run, tls
@@ -54,8 +56,6 @@ def subscribers(url):
 
 
 async def interface_cost(interface, url):
-    import time
-
     import trio_sse
 
     class Counter:

@@ -64,21 +64,12 @@ def origin_of(response: httpx.Response | None) -> str:
 
 
 class _ExchangeBody:
-    __slots__ = ("_exchange", "_response")
+    __slots__ = ("aclose", "receive_some")
 
     def __init__(self, exchange: Exchange, response: httpx.Response) -> None:
-        self._exchange = exchange
-        self._response = response
+        self.receive_some = exchange.receive_some
+        self.aclose = response.aclose
         response.is_stream_consumed = True
-
-    async def receive_some(self) -> bytes:
-        try:
-            return await self._exchange.receive_some()
-        except (httpx.TransportError, trio.ClosedResourceError) as error:
-            raise connection_lost(error, origin_of(self._response)) from error
-
-    async def aclose(self) -> None:
-        await self._response.aclose()
 
 
 class IterableBody:

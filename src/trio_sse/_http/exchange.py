@@ -9,6 +9,7 @@ import trio
 
 from .._wire.closing import close_source
 from .connection import READ_SIZE, Connection
+from .errors import ConnectionLost, connection_lost, describe
 from .http11 import ResponseParser
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class Exchange(httpx.AsyncByteStream):
         self.connection = connection
         self.parser = ResponseParser(expects_body=request.method != "HEAD")
         self._read_timeout: float | None = request.extensions.get("timeout", {}).get("read")
+        self._url = request.url
         self._release = release
         self._sent = False
         self._released = False
@@ -61,25 +63,32 @@ class Exchange(httpx.AsyncByteStream):
         )
 
     async def receive_some(self) -> bytes:
-        """Return all of the body that is ready, or b"" at its end. Cancellation loses nothing."""
+        """Return all of the body that is ready, or b"" at its end. Cancellation loses nothing.
+
+        Raises `ConnectionLost`, whose cause is the error that httpx would raise.
+        """
         parser = self.parser
         body = parser.body
         if body or parser.complete:
             await trio.lowlevel.checkpoint()
-        while not (body or parser.complete):
-            if parser.error:
-                raise parser.error
-            if self._released:
-                raise trio.ClosedResourceError("the response was closed")
-            try:
-                if self._read_timeout is None:
-                    await self.connection.wait_readable()
-                else:
+        try:
+            while not (body or parser.complete):
+                if parser.error:
+                    raise parser.error
+                if self._released:
+                    raise httpx.ReadError("the response or its client was closed")
+                try:
                     readable = self.connection.wait_readable()
-                    await within(self._read_timeout, httpx.ReadTimeout, readable)
-            except OSError as error:
-                raise httpx.ReadError(str(error)) from error
-            self._read()
+                    if self._read_timeout is not None:
+                        readable = within(self._read_timeout, httpx.ReadTimeout, readable)
+                    await readable
+                except trio.ClosedResourceError:
+                    continue
+                except OSError as error:
+                    raise httpx.ReadError(str(error)) from error
+                self._read()
+        except httpx.TransportError as error:
+            raise connection_lost(error, describe(self._url)) from error
         chunk = b"".join(body)
         body.clear()
         return chunk
@@ -88,8 +97,8 @@ class Exchange(httpx.AsyncByteStream):
         try:
             while chunk := await self.receive_some():
                 yield chunk
-        except trio.ClosedResourceError as error:
-            raise httpx.ReadError("the response or its client was closed") from error
+        except ConnectionLost as lost:
+            raise lost.__cause__ or lost from None
         finally:
             self.close()
 

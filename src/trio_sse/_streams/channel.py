@@ -1,9 +1,7 @@
 """Receiving one item at a time from something that produces them by the batch."""
 
-import abc
 from collections import deque
-from collections.abc import Awaitable
-from typing import Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled
@@ -13,20 +11,23 @@ T = TypeVar("T")
 ITEMS_PER_TURN = 32
 
 
-class BatchedChannel(trio.abc.ReceiveChannel[T]):
-    """Hands out `ready`. Checkpoints come before an item is taken, so cancellation loses none."""
+class Supply(Protocol[T]):
+    ready: deque[T]
 
-    def __init__(self, ready: deque[T]) -> None:
-        self._ready = ready
-        self._credit = 0
-
-    @abc.abstractmethod
-    def _refill(self) -> bool:
+    def refill(self) -> bool:
         """Fill the empty `ready` if that needs no waiting, and return whether it did."""
 
-    @abc.abstractmethod
-    def _wait(self) -> Awaitable[None]:
+    async def wait(self) -> None:
         """Checkpoint, and block until `ready` is filled or can be; or raise how it all ended."""
+
+
+class BatchedChannel(trio.abc.ReceiveChannel[T]):
+    """Hands a supply out. Checkpoints come before an item is taken, so cancellation loses none."""
+
+    def __init__(self, supply: Supply[T]) -> None:
+        self._supply = supply
+        self._ready = supply.ready
+        self._credit = 0
 
     async def receive(self) -> T:
         """Return the next item, blocking until there is one. A full checkpoint.
@@ -34,10 +35,10 @@ class BatchedChannel(trio.abc.ReceiveChannel[T]):
         After the last item, raises `trio.EndOfChannel` or the stream's failure. Raises
         `trio.ClosedResourceError` once closed. A cancelled call loses nothing.
         """
-        ready = self._ready
-        await (checkpoint() if ready or self._refill() else self._wait())
-        while not (ready or self._refill()):
-            await self._wait()
+        ready, supply = self._ready, self._supply
+        await (checkpoint() if ready or supply.refill() else supply.wait())
+        while not (ready or supply.refill()):
+            await supply.wait()
         return ready.popleft()
 
     def __aiter__(self) -> Self:
@@ -46,15 +47,15 @@ class BatchedChannel(trio.abc.ReceiveChannel[T]):
     async def __anext__(self) -> T:
         """Like `receive`, but while items are ready it yields to other tasks only every 32."""
         ready = self._ready
-        if ready or self._refill():
-            if self._credit:
-                self._credit -= 1
-                await checkpoint_if_cancelled()
-                return ready.popleft()
-            await checkpoint()
+        available = ready or self._supply.refill()
+        if available and self._credit:
+            self._credit -= 1
+            await checkpoint_if_cancelled()
+            return ready.popleft()
         try:
-            while not (ready or self._refill()):
-                await self._wait()
+            await (checkpoint() if available else self._supply.wait())
+            while not (ready or self._supply.refill()):
+                await self._supply.wait()
         except trio.EndOfChannel:
             raise StopAsyncIteration from None
         self._credit = ITEMS_PER_TURN - 1

@@ -5,11 +5,12 @@ from typing import Literal, NoReturn, get_args
 import attrs
 import trio
 
+from .._http.connection import READ_SIZE
 from .._wire.event import Event
 from .._wire.log import logger
 from .._wire.reader import CONTINUE, STOP, Flow
 from .errors import SlowConsumer
-from .mailbox import Mailbox, weigh
+from .mailbox import DEFAULT_BUFFER, Mailbox, weigh
 
 Overflow = Literal["wait", "drop_oldest", "disconnect"]
 
@@ -30,12 +31,15 @@ class Fanout:
         self.consumers: list[Consumer] = []
         self.crowded = False
         self.hung_up = False
+        self.direct: bool | None = None  # Whether the stream is read without subscriptions.
+        self.bytes_received = 0
         self.events_received = 0
         self.events_dropped = 0
         self.reader_scope = trio.CancelScope()
         self.wanted = False
         self._receiving: list[Consumer] = []  # The consumers that were not disconnected.
         self._changed = trio.lowlevel.ParkingLot()
+        self._bytes_delivered = 0
         self._ended = False
         self._failure: Exception | None = None
         self._failure_seen = False
@@ -51,19 +55,19 @@ class Fanout:
 
     def absorb_all(self, events: list[Event]) -> Flow:
         self.events_received += len(events)
-        whole_size = 0
+        whole_size = self.bytes_received - self._bytes_delivered
+        self._bytes_delivered = self.bytes_received
+        if whole_size > 2 * READ_SIZE:  # It may have been mostly pings.
+            whole_size = weigh(events)
         for consumer in self._receiving:
-            mailbox, batch = consumer.mailbox, events
+            batch, size = events, whole_size
             if names := consumer.names:
                 if not (batch := [event for event in events if event.event in names]):
                     continue
                 size = weigh(batch)
-            else:
-                size = whole_size = whole_size or weigh(events)
             if consumer.overflow != "wait" and not self._overflow(consumer, len(batch)):
                 continue
-            mailbox.put(batch, size)
-            if mailbox.full:
+            if consumer.mailbox.put(batch, size):
                 self.crowded = True
         return CONTINUE if self._receiving else STOP
 
@@ -93,16 +97,35 @@ class Fanout:
 
     # The consumers' side.
 
-    def new_consumer(self, names: tuple[str, ...], buffer: float, overflow: Overflow) -> Consumer:
+    def direct_mailbox(self) -> Mailbox[Event]:
+        """Return the stream's own mailbox, which joins the consumers at its first receive."""
+
+        def on_demand() -> None:
+            if self.direct is False:
+                raise RuntimeError("this stream has subscriptions; receive from one of them")
+            if not self.direct:
+                self._join(Consumer(mailbox, frozenset(), "wait"))
+                self.direct = True
+            self._on_demand()
+
+        mailbox: Mailbox[Event] = Mailbox(DEFAULT_BUFFER, on_demand)
+        return mailbox
+
+    def subscribe(self, names: tuple[str, ...], buffer: float, overflow: Overflow) -> Consumer:
+        if self.direct and not self.hung_up:
+            raise RuntimeError("this stream is read directly; use subscribe() for every consumer")
         if overflow not in get_args(Overflow):
             raise ValueError(f"overflow must be one of {get_args(Overflow)}, not {overflow!r}")
         if not buffer >= 1:
             raise ValueError("buffer must be at least 1")
         if not all(isinstance(name, str) for name in names):
             raise TypeError('event names must be strings, as in subscribe("delta", "done")')
-        return Consumer(Mailbox(buffer, self._on_room), frozenset(names), overflow)
+        consumer = Consumer(Mailbox(buffer, self._on_demand), frozenset(names), overflow)
+        self._join(consumer)
+        self.direct = False
+        return consumer
 
-    def join(self, consumer: Consumer) -> None:
+    def _join(self, consumer: Consumer) -> None:
         if self.hung_up:
             raise trio.ClosedResourceError("the stream is closed: its last consumer has left")
         self.consumers.append(consumer)
@@ -122,10 +145,9 @@ class Fanout:
         self.consumers, self._receiving = [], []
         self._hang_up()
 
-    def _on_room(self) -> None:
-        if self.crowded or not self.wanted:
-            self.wanted = True
-            self._changed.unpark_all()
+    def _on_demand(self) -> None:
+        self.wanted = True
+        self._changed.unpark_all()
 
     def _overflow(self, consumer: Consumer, incoming: int) -> bool:
         """Apply a lossy policy, and return whether the consumer gets the incoming events."""

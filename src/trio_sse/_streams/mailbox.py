@@ -29,14 +29,16 @@ class Mailbox(Generic[T]):
     """`put` always succeeds: what to do about `full` is the sender's policy.
 
     The oldest batch moves from the channel to `ready`, where the consumer takes it apart.
-    `on_room` is called whenever the consumer has used a batch up.
+    `on_demand` is called at the first receive, and when a batch is used up after a `put` that
+    filled the mailbox.
     """
 
-    def __init__(self, capacity: float, on_room: Callable[[], None]) -> None:
+    def __init__(self, capacity: float, on_demand: Callable[[], None]) -> None:
         self.ready: deque[T] = deque()
         self.closed = False
         self._capacity = capacity
-        self._on_room = on_room
+        self._on_demand = on_demand
+        self._report_demand = True
         self._send, self._batches = trio.open_memory_channel[tuple[list[T], int]](math.inf)
         self._queued = 0  # Items that have not reached `ready`.
         self._size = 0  # Bytes of those, and of the batch in `ready`.
@@ -53,10 +55,14 @@ class Mailbox(Generic[T]):
         count = self._queued + len(self.ready)
         return count >= self._capacity or (self._size >= MAX_BUFFER_SIZE and count > 0)
 
-    def put(self, items: list[T], size: int) -> None:
+    def put(self, items: list[T], size: int) -> bool:
+        """Add `items`, which take `size` bytes, and return whether the mailbox is now full."""
         self._queued += len(items)
         self._size += size
         self._send.send_nowait((items, size))
+        if full := self.full:
+            self._report_demand = True
+        return full
 
     def end(self, raise_failure: Callable[[], NoReturn] | None = None) -> None:
         self._raise_failure = raise_failure
@@ -81,13 +87,15 @@ class Mailbox(Generic[T]):
         return dropped
 
     def refill(self) -> bool:
-        if self._ready_size or self._queued:
-            self._size -= self._ready_size
-            self._ready_size = 0
-            if self._queued and not self._receiving:
-                self._unpack(*self._batches.receive_nowait())
-        self._on_room()
-        return bool(self.ready)
+        self._size -= self._ready_size
+        self._ready_size = 0
+        if self._report_demand and not self.full and not self.closed:
+            self._on_demand()
+            self._report_demand = False
+        if not self._queued or self._receiving:
+            return False
+        self._unpack(*self._batches.receive_nowait())
+        return True
 
     def raise_why_empty(self) -> NoReturn:
         if self.closed:

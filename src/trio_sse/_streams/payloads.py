@@ -29,38 +29,41 @@ def json_lines_events(response: httpx.Response) -> "Payloads":
     return Payloads(response, JsonLinesDecoder())
 
 
-class _Trimmer:
-    def __init__(self) -> None:
-        self.payloads: deque[str] = deque()
-
-    def absorb(self, event: Event) -> Flow:
-        payload = event.data.strip(BLANKS)
-        if payload and payload != "[DONE]":
-            self.payloads.append(payload)
-        return CONTINUE
-
-
 class Payloads(BatchedChannel[str]):
     """A closable async iterator of payload strings."""
 
     def __init__(self, response: httpx.Response, decoder: Decoder) -> None:
-        self._reader = EventReader(_Trimmer(), decoder)
-        super().__init__(self._reader.sink.payloads)
+        self._puller = _Puller(response, decoder)
+        super().__init__(self._puller)
+
+    async def aclose(self) -> None:
+        """Close the response, even when cancelled."""
+        self._ready.clear()
+        await self._puller.finish(trio.ClosedResourceError("this iterator was closed"))
+        await trio.lowlevel.checkpoint()
+
+
+class _Puller:
+    """Reads the response in the consumer's own task."""
+
+    def __init__(self, response: httpx.Response, decoder: Decoder) -> None:
+        self.ready: deque[str] = deque()
+        self._reader = EventReader(self, decoder)
         self._response = response
         self._body: Body | None = None
         self._end: Exception | None = None
         self._busy = False
 
-    async def aclose(self) -> None:
-        """Close the response, even when cancelled."""
-        self._ready.clear()
-        await self._finish(trio.ClosedResourceError("this iterator was closed"))
-        await trio.lowlevel.checkpoint()
+    def absorb(self, event: Event) -> Flow:
+        payload = event.data.strip(BLANKS)
+        if payload and payload != "[DONE]":
+            self.ready.append(payload)
+        return CONTINUE
 
-    def _refill(self) -> bool:
+    def refill(self) -> bool:
         return False
 
-    async def _wait(self) -> None:
+    async def wait(self) -> None:
         if self._end:
             await trio.lowlevel.checkpoint()
             raise self._end
@@ -79,12 +82,12 @@ class Payloads(BatchedChannel[str]):
                 self._reader.feed(chunk)
             else:
                 self._reader.finish()
-                await self._finish(trio.EndOfChannel())
+                await self.finish(trio.EndOfChannel())
         except Exception as error:
-            await self._finish(self._end or error)
+            await self.finish(self._end or error)
         finally:
             self._busy = False
 
-    async def _finish(self, end: Exception) -> None:
+    async def finish(self, end: Exception) -> None:
         self._end = end
         await (self._body.aclose() if self._body else close_shielded(self._response))

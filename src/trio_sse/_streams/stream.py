@@ -1,7 +1,7 @@
 """What consumers hold: the stream, and subscriptions to it."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 import attrs
 import httpx
@@ -12,7 +12,7 @@ from .._wire.event import Event
 from .._wire.reader import STOP, SinkT
 from .channel import BatchedChannel
 from .fanout import Consumer, Fanout, Overflow
-from .mailbox import DEFAULT_BUFFER
+from .mailbox import DEFAULT_BUFFER, Mailbox
 from .upstream import State, Upstream
 
 
@@ -38,22 +38,15 @@ class StreamStatistics:
 
 
 class _Receiver(BatchedChannel[Event]):
-    def __init__(self, fanout: Fanout, consumer: Consumer) -> None:
-        super().__init__(consumer.mailbox.ready)
+    def __init__(self, fanout: Fanout, mailbox: Mailbox[Event]) -> None:
+        super().__init__(mailbox)
         self._fanout = fanout
-        self._consumer = consumer
-        self._mailbox = consumer.mailbox
+        self._mailbox = mailbox
         self._token = trio.lowlevel.current_trio_token()
-
-    def _refill(self) -> bool:
-        return self._mailbox.refill()
-
-    def _wait(self) -> Awaitable[None]:
-        return self._mailbox.wait()
 
     def receive_nowait(self) -> Event:
         """Like `receive`, but raises `trio.WouldBlock` where that would block."""
-        if not (self._ready or self._refill()):
+        if not (self._ready or self._mailbox.refill()):
             self._mailbox.raise_why_empty()
         return self._ready.popleft()
 
@@ -66,6 +59,10 @@ class _Receiver(BatchedChannel[Event]):
 
 class Subscription(_Receiver):
     """One consumer's channel of events. Closing it, or dropping it unclosed, hangs up."""
+
+    def __init__(self, fanout: Fanout, consumer: Consumer) -> None:
+        super().__init__(fanout, consumer.mailbox)
+        self._consumer = consumer
 
     def close(self) -> None:
         """Hang up, discarding what is buffered. If no consumer is left, the connection closes."""
@@ -93,10 +90,9 @@ class EventStream(_Receiver):
     """
 
     def __init__(self, upstream: Upstream, fanout: Fanout, reader_done: trio.Event) -> None:
-        super().__init__(fanout, fanout.new_consumer((), DEFAULT_BUFFER, "wait"))
+        super().__init__(fanout, fanout.direct_mailbox())
         self._upstream = upstream
         self._reader_done = reader_done
-        self._direct: bool | None = None
 
     @property
     def response(self) -> httpx.Response:
@@ -115,12 +111,7 @@ class EventStream(_Receiver):
         this consumer after what it has buffered. Raises `RuntimeError` if the stream is being
         read directly, and `trio.ClosedResourceError` once its last consumer has left.
         """
-        if self._direct and not self._fanout.hung_up:
-            raise RuntimeError("this stream is read directly; use subscribe() for every consumer")
-        consumer = self._fanout.new_consumer(event_names, buffer, overflow)
-        self._fanout.join(consumer)
-        self._direct = False
-        return Subscription(self._fanout, consumer)
+        return Subscription(self._fanout, self._fanout.subscribe(event_names, buffer, overflow))
 
     async def drain(self, sink: SinkT) -> SinkT:
         """Run `sink` as a subscriber until it stops or the stream ends, and return it.
@@ -140,7 +131,7 @@ class EventStream(_Receiver):
         return StreamStatistics(
             state=upstream.state,
             consumers=len(fanout.consumers),
-            bytes_received=upstream.bytes_received,
+            bytes_received=fanout.bytes_received,
             events_received=fanout.events_received,
             events_buffered=sum(len(consumer.mailbox) for consumer in fanout.consumers),
             events_dropped=fanout.events_dropped,
@@ -157,17 +148,9 @@ class EventStream(_Receiver):
         self.close()
         await self._reader_done.wait()
 
-    def _refill(self) -> bool:
-        if not (self._direct or self._mailbox.closed):
-            if self._direct is False:
-                raise RuntimeError("this stream has subscriptions; receive from one of them")
-            self._fanout.join(self._consumer)
-            self._direct = True
-        return self._mailbox.refill()
-
     def __repr__(self) -> str:
         return f"<EventStream from {origin_of(self._upstream.response)}, {self._upstream.state}>"
 
     def __del__(self) -> None:
-        if self._direct is not False:
+        if self._fanout.direct is not False:
             self._when_dropped(self._fanout.close)

@@ -18,6 +18,7 @@ class Outlet(EventSink, Protocol):
     """A sink that can hold the reader back."""
 
     crowded: bool
+    bytes_received: int
 
     async def make_room(self) -> None:
         """Block until the next read may be absorbed. Called only when `crowded`."""
@@ -29,7 +30,6 @@ class Upstream(abc.ABC):
     def __init__(self) -> None:
         self.response: httpx.Response | None = None
         self.state: State = "connecting"
-        self.bytes_received = 0
         self.last_error: Exception | None = None
         self._body: Body | None = None
 
@@ -53,9 +53,9 @@ class Upstream(abc.ABC):
         assert self._body
         receive_some = self._body.receive_some
         while chunk := await receive_some():
-            self.bytes_received += len(chunk)
             if outlet.crowded:
                 await outlet.make_room()
+            outlet.bytes_received += len(chunk)
             yield chunk
 
 

@@ -1,17 +1,20 @@
 """Lines to events, in three framings."""
 
 import abc
+from itertools import repeat
 from typing import ClassVar
 
 import attrs
 
 from .errors import EventTooLarge
-from .event import Draft, Event
+from .event import Draft, Event, make_events
 from .lines import LineSplitter
+from .runs import parse_run
 
 MAX_EVENT_SIZE = 64 * 1024 * 1024
 BLANKS = " \t\n\v\f"  # What "trimmed" removes. A bare strip() would eat U+00A0 and U+2028 too.
 _LONGEST_RETRY_DIGITS = 15
+_SHORTEST_RUN = 4096  # Characters; below this, setting the fast path up costs more than it saves.
 
 
 class Decoder(abc.ABC):
@@ -40,8 +43,8 @@ class Decoder(abc.ABC):
         self._held = bytearray()  # The open event's data from earlier reads, LF after each line.
 
     @abc.abstractmethod
-    def parse(self, lines: list[str]) -> list[Event]:
-        """Return the events that these whole lines complete."""
+    def parse(self, text: str) -> list[Event]:
+        """Return the events that `text` completes. It is whole lines, each ending in LF."""
 
     def push_bytes(self, chunk: bytes) -> list[Event]:
         """Take the next read, and return the events that it completes."""
@@ -62,7 +65,7 @@ class Decoder(abc.ABC):
             raise self.failure
         # An id counts only once a real blank line has closed its block.
         last_event_id = self.last_event_id
-        events = self.parse([*filter(None, self._lines.finish()), ""])
+        events = self.parse(self._lines.finish() + "\n")
         self.reset(last_event_id)
         if self._any_too_large(events):
             raise EventTooLarge(self.max_event_size)
@@ -102,12 +105,17 @@ class SseDecoder(Decoder):
 
     _name = "message"
     _pending_id: str | None = None
+    _reads_before_next_run = 0
 
     def reset(self, last_event_id: str = "") -> None:
         super().reset(last_event_id)
         self._name, self._pending_id = "message", None
 
-    def parse(self, lines: list[str]) -> list[Event]:
+    def parse(self, text: str, try_run: bool = True) -> list[Event]:
+        if len(text) >= _SHORTEST_RUN and try_run:
+            return self._parse_long(text)
+        lines = text.split("\n")
+        lines.pop()
         events: list[Event] = []
         data: list[str] = []
         name, pending_id, last_id = self._name, self._pending_id, self.last_event_id
@@ -152,12 +160,24 @@ class SseDecoder(Decoder):
         self._name, self._pending_id, self.last_event_id = name, pending_id, last_id
         return events
 
+    def _parse_long(self, text: str) -> list[Event]:
+        start, end = text.find("\n\n") + 2, text.rfind("\n\n") + 2
+        self._reads_before_next_run -= 1
+        if start >= end or self._reads_before_next_run > 0:
+            return self.parse(text, False)
+        events = self.parse(text[:start], False)
+        if run := parse_run(text[start:end], self.last_event_id):
+            self.last_event_id = run[-1].id
+            return events + run + self.parse(text[end:], False)
+        self._reads_before_next_run = 16  # A mixed stream should not pay twice for every read.
+        return events + self.parse(text[start:], False)
+
 
 class DataLineDecoder(Decoder):
     """One event per `data:` line, for servers that send no blank lines. Other lines are dropped."""
 
-    def parse(self, lines: list[str]) -> list[Event]:
-        trimmed = [line.strip(BLANKS) for line in lines]
+    def parse(self, text: str) -> list[Event]:
+        trimmed = [line.strip(BLANKS) for line in text.split("\n")]
         return _messages([line[5:].removeprefix(" ") for line in trimmed if line[:5] == "data:"])
 
 
@@ -167,18 +187,9 @@ class JsonLinesDecoder(Decoder):
     media_type = "application/x-ndjson"
     reads_json = True
 
-    def parse(self, lines: list[str]) -> list[Event]:
-        return _messages([payload for line in lines if (payload := line.strip(BLANKS))])
+    def parse(self, text: str) -> list[Event]:
+        return _messages([payload for line in text.split("\n") if (payload := line.strip(BLANKS))])
 
 
 def _messages(payloads: list[str]) -> list[Event]:
-    events = []
-    for payload in payloads:
-        event = Draft()
-        event.data = payload
-        event.event = "message"
-        event.id = ""
-        event.unterminated = False
-        event.__class__ = Event
-        events.append(event)
-    return events
+    return make_events(payloads, repeat("message"), repeat(""))

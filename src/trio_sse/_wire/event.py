@@ -1,6 +1,7 @@
 """The event itself."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
@@ -37,3 +38,16 @@ Draft: Any = type(
         "__delattr__": object.__delattr__,
     },
 )
+
+
+def make_events(data: Iterable[str], names: Iterable[str], ids: Iterable[str]) -> list[Event]:
+    events = []
+    for payload, name, id in zip(data, names, ids):  # noqa: B905 (names and ids may be endless)
+        event = Draft()
+        event.data = payload
+        event.event = name
+        event.id = id
+        event.unterminated = False
+        event.__class__ = Event
+        events.append(event)
+    return events

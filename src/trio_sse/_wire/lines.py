@@ -25,8 +25,8 @@ class LineSplitter:
         self._at_start = True
         self._after_cr = False
 
-    def split(self, chunk: bytes) -> list[str]:
-        """Return the lines that `chunk` completes, and keep the rest."""
+    def split(self, chunk: bytes) -> str:
+        """Return the lines that `chunk` completes, each ending in LF, and keep the rest."""
         if self._after_cr and chunk:
             self._after_cr = False
             chunk = chunk.removeprefix(b"\n")
@@ -36,12 +36,12 @@ class LineSplitter:
             self._after_cr = chunk[-1] == _CR
         if not end:
             self.partial += chunk
-            return []
+            return ""
 
         whole: bytes | bytearray = chunk
         if self.partial or end < len(chunk):
             whole, self.partial = self.partial, bytearray(chunk[end:])
-            whole += chunk[:end]
+            whole += memoryview(chunk)[:end]
         try:
             text = whole.decode()
         except UnicodeDecodeError:
@@ -52,16 +52,12 @@ class LineSplitter:
         if self._at_start:
             self._at_start = False
             text = text.removeprefix("\ufeff")
-        if has_cr:
-            text = _translate_line_ends(text, True)
-        lines = text.split("\n")
-        lines.pop()
-        return lines
+        return _translate_line_ends(text, True) if has_cr else text
 
-    def finish(self) -> list[str]:
+    def finish(self) -> str:
         """Return the line that the stream ended inside of, if there is one."""
         if not self.partial:
-            return []
+            return ""
         _, decodable = codecs.utf_8_decode(self.partial, "replace", False)
         if decodable < len(self.partial):
             logger.warning("the stream ended mid-character; the fragment became U+FFFD")
