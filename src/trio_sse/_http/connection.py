@@ -7,6 +7,8 @@ from typing import Protocol
 import trio
 
 READ_SIZE = 64 * 1024
+MAX_READ_SIZE = 256 * 1024
+_QUIET_READ_SIZE = 16 * 1024  # A stream gets large reads only while it fills the small ones.
 
 # A peer that vanished without a FIN is noticed after 60 + 4 * 15 seconds of silence.
 _KEEPALIVE = [
@@ -31,7 +33,7 @@ class Connection(Protocol):
         """Block until `receive_nowait` may have something new. Always a checkpoint."""
 
     def receive_nowait(self) -> bytes | None:
-        """Return what has arrived, up to about `READ_SIZE`: b"" at the end, None for nothing."""
+        """Return what has arrived, up to `MAX_READ_SIZE`: b"" at the end, None for nothing."""
 
     async def send_all(self, data: bytes) -> None:
         """Send all of `data`. After cancellation the connection can only be closed."""
@@ -41,10 +43,11 @@ class Connection(Protocol):
 
 
 class TcpConnection:
-    __slots__ = ("_socket",)
+    __slots__ = ("_read_size", "_socket")
 
     def __init__(self, sock: socket.socket) -> None:
         self._socket = sock
+        self._read_size = _QUIET_READ_SIZE
 
     @classmethod
     async def open(cls, host: str, port: int) -> "TcpConnection":
@@ -66,9 +69,11 @@ class TcpConnection:
 
     def receive_nowait(self) -> bytes | None:
         try:
-            return self._socket.recv(READ_SIZE)
+            data = self._socket.recv(self._read_size)
         except BlockingIOError:
             return None
+        self._read_size = _QUIET_READ_SIZE if len(data) < _QUIET_READ_SIZE else MAX_READ_SIZE
+        return data
 
     async def send_all(self, data: bytes) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()

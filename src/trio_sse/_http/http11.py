@@ -8,6 +8,8 @@ import httpx
 MAX_HEAD_SIZE = 128 * 1024
 """The most that may arrive between two bytes of body: headers, 1xx responses, trailers."""
 
+_HEAD_TOO_LARGE = f"the response's headers are larger than {MAX_HEAD_SIZE:,} bytes"
+
 TOKEN = re.compile(rb"[-!#$%&'*+.^_`|~0-9a-zA-Z]+")
 NOT_IN_A_VALUE = re.compile(rb"[\0\r\n]")
 
@@ -70,7 +72,7 @@ class ResponseParser:
         elif not self.complete:
             self._since_body += len(data)
             if self._since_body > MAX_HEAD_SIZE:
-                self._fail(f"the response's headers are larger than {MAX_HEAD_SIZE:,} bytes")
+                self._fail(_HEAD_TOO_LARGE)
 
     def on_message_begin(self) -> None:
         if self.complete:
@@ -89,7 +91,9 @@ class ResponseParser:
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         if status < 200:
-            return
+            return None
+        if sum(len(name) + len(value) for name, value in self.headers) > MAX_HEAD_SIZE:
+            return self._fail(_HEAD_TOO_LARGE)
         self.status = status
         self.http_version = b"HTTP/" + self._parser.get_http_version().encode()
         fields = {name.lower(): value for name, value in self.headers}

@@ -4,7 +4,7 @@ from collections import deque
 from typing import Protocol, Self, TypeVar
 
 import trio
-from trio.lowlevel import checkpoint, checkpoint_if_cancelled
+from trio.lowlevel import checkpoint, checkpoint_if_cancelled, current_task
 
 T = TypeVar("T")
 
@@ -50,7 +50,13 @@ class BatchedChannel(trio.abc.ReceiveChannel[T]):
         available = ready or self._supply.refill()
         if available and self._credit:
             self._credit -= 1
-            await checkpoint_if_cancelled()
+            try:
+                # What checkpoint_if_cancelled() looks at, for a third of the cost of calling it.
+                maybe_cancelled = current_task()._cancel_status.effectively_cancelled
+            except AttributeError:  # It is private, so a later Trio may keep it elsewhere.
+                maybe_cancelled = True
+            if maybe_cancelled:
+                await checkpoint_if_cancelled()
             return ready.popleft()
         try:
             await (checkpoint() if available else self._supply.wait())

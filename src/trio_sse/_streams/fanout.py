@@ -5,7 +5,7 @@ from typing import Literal, NoReturn, get_args
 import attrs
 import trio
 
-from .._http.connection import READ_SIZE
+from .._http.connection import MAX_READ_SIZE
 from .._wire.event import Event
 from .._wire.log import logger
 from .._wire.reader import CONTINUE, STOP, Flow
@@ -57,7 +57,7 @@ class Fanout:
         self.events_received += len(events)
         whole_size = self.bytes_received - self._bytes_delivered
         self._bytes_delivered = self.bytes_received
-        if whole_size > 2 * READ_SIZE:  # It may have been mostly pings.
+        if whole_size > 2 * MAX_READ_SIZE:  # It may have been mostly pings.
             whole_size = weigh(events)
         for consumer in self._receiving:
             batch, size = events, whole_size

@@ -14,6 +14,7 @@ from .runs import parse_run
 MAX_EVENT_SIZE = 64 * 1024 * 1024
 BLANKS = " \t\n\v\f"  # What "trimmed" removes. A bare strip() would eat U+00A0 and U+2028 too.
 _LONGEST_RETRY_DIGITS = 15
+_WIDE_TEXT_STEP = 64 * 1024  # One emoji makes all the text decoded with it four times as large.
 _SHORTEST_RUN = 4096  # Characters; below this, setting the fast path up costs more than it saves.
 
 
@@ -53,7 +54,12 @@ class Decoder(abc.ABC):
         worst_size = len(self._held) + 3 * (len(lines.partial) + len(chunk))
         if worst_size > self.max_event_size or self.failure:
             return self._push_near_limit(chunk)
-        return self.parse(lines.split(chunk))
+        if len(chunk) <= _WIDE_TEXT_STEP or chunk.isascii():
+            return self.parse(lines.split(chunk))
+        events = []
+        for start in range(0, len(chunk), _WIDE_TEXT_STEP):
+            events += self.parse(lines.split(chunk[start : start + _WIDE_TEXT_STEP]))
+        return events
 
     def push(self, text: str) -> list[Event]:
         """Like `push_bytes`, for text."""
