@@ -1,0 +1,29 @@
+"""The `trio-sse` command."""
+
+import argparse
+import os
+import sys
+
+from . import demo
+
+_COMMANDS = {"demo": demo}
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="trio-sse", description="Server-Sent Events, on Trio.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        )
+    arguments = parser.parse_args(argv)
+    try:
+        status: int = _COMMANDS[arguments.command].run(arguments)
+        sys.stdout.flush()
+    except* KeyboardInterrupt:
+        status = 130
+    except* BrokenPipeError:
+        # The reader has all that it wants. Python would try to flush again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    return status

@@ -75,9 +75,11 @@ class Mailbox(Generic[T]):
         self._queued = self._size = self._ready_size = 0
 
     def drop_oldest(self, incoming: int, weigh: Callable[[list[T]], int]) -> int:
-        """Make room for `incoming` items, and return how many were dropped for it."""
+        """If full, make room for `incoming` items, and return how many were dropped for it."""
+        if not self.full or self._receiving:  # A consumer that is waiting is not behind.
+            return 0
         dropped = 0
-        while (self.full or len(self) + incoming > self._capacity) and not self._receiving:
+        while self.full or len(self) + incoming > self._capacity:
             if not (self.ready or self.refill()):
                 break
             size = min(weigh([self.ready.popleft()]), self._ready_size)

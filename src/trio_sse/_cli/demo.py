@@ -1,0 +1,97 @@
+"""Stream an answer on loopback to three consumers, and hang up in the middle."""
+
+import argparse
+import collections
+import contextlib
+
+import attrs
+import trio
+
+from .. import Event, Flow, Subscription, delta, done, headers, open_client, open_stream
+
+_ANSWER = ["One", "task", "reads", "this", "answer", "from", "a", "real", "socket", "and", "hands", "each", "event", "to", "every", "consumer.", "Any", "of", "them", "may", "leave", "without", "disturbing", "the", "others.", "When", "the", "last", "one", "hangs", "up,", "the", "connection", "closes", "at", "once,", "so", "the", "origin", "stops", "working.", "That", "is", "about", "to", "happen:", "nobody", "will", "read", "the", "rest", "of", "this", "answer,", "and", "so", "the", "origin", "will", "never", "have", "to", "send", "it,", "which", "with", "a", "language", "model", "at", "the", "other", "end", "means", "that", "nobody", "will", "have", "to", "pay", "for", "it", "either."]
+_WORDS_SHOWN = 45
+_WORDS_BEFORE_LEAVING = 5
+
+
+@attrs.define
+class _Origin:
+    words_sent: int = 0
+    closed_at: float = 0.0
+    closed: trio.Event = attrs.Factory(trio.Event)
+
+    async def serve(self, stream: trio.SocketStream) -> None:
+        await stream.receive_some()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._answer, stream)
+            with contextlib.suppress(trio.BrokenResourceError):
+                while await stream.receive_some():
+                    pass
+            self.closed_at = trio.current_time()
+            nursery.cancel_scope.cancel()
+        self.closed.set()
+
+    async def _answer(self, stream: trio.SocketStream) -> None:
+        fields = "".join(f"{name}: {value}\r\n" for name, value in headers("1.0").items())
+        with contextlib.suppress(trio.BrokenResourceError):
+            await stream.send_all(f"HTTP/1.0 200 OK\r\n{fields}\r\n".encode())
+            for word in _ANSWER:
+                await stream.send_all(delta(f"{word} "))
+                self.words_sent += 1
+                await trio.sleep(0.05)
+            await stream.send_all(done({"finish_reason": "stop"}))
+            await stream.send_eof()
+
+
+@attrs.define
+class _Counter:
+    counts: collections.Counter[str] = attrs.Factory(collections.Counter)
+
+    def absorb(self, event: Event) -> Flow:
+        self.counts[event.event] += 1
+        return Flow.Stop if self.counts.total() == _WORDS_SHOWN - 10 else Flow.Continue
+
+
+async def _read_words(events: Subscription, count: int, *, show: bool) -> float:
+    async with events:
+        for _ in range(count):
+            word = (await events.receive()).json()["text"]
+            if show:
+                print(word, end="\n  " if word.endswith(". ") else "", flush=True)
+        return trio.current_time()
+
+
+async def _demo() -> None:
+    origin, counter = _Origin(), _Counter()
+    async with trio.open_nursery() as servers, open_client(trust_env=False) as client:
+        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        await servers.start(trio.serve_listeners, origin.serve, listeners)
+        url = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}/answer"
+        print(f"Reading {url} with three consumers. The live view:\n\n  ", end="")
+
+        async with open_stream(url, client=client) as stream:
+            early, live = stream.subscribe("delta"), stream.subscribe("delta")
+            async with trio.open_nursery() as consumers:
+                consumers.start_soon(stream.drain, counter)
+                consumers.start_soon(lambda: _read_words(early, _WORDS_BEFORE_LEAVING, show=False))
+                await trio.lowlevel.checkpoint()  # The counter subscribes as its task starts.
+                hung_up_at = await _read_words(live, _WORDS_SHOWN, show=True)
+            await origin.closed.wait()  # Still inside the block: the hang-up did this.
+        servers.cancel_scope.cancel()
+
+    print(
+        f"\n\nearly leaver  closed its subscription after {_WORDS_BEFORE_LEAVING} events\n"
+        f"counter       answered Flow.Stop after {counter.counts['delta']} events\n"
+        f"live view     hung up last, after {_WORDS_SHOWN} events\n"
+        f"origin        saw the connection close {(origin.closed_at - hung_up_at) * 1000:.1f} ms "
+        f"later, having sent {origin.words_sent} of {len(_ANSWER)} words"
+    )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The demo has no options."""
+
+
+def run(arguments: argparse.Namespace) -> int:
+    trio.run(_demo)
+    return 0

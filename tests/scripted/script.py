@@ -1,0 +1,112 @@
+"""The steps of a script, and playing one onto a connection."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import attrs
+import httpx
+import trio
+
+from trio_sse._wire.event import Event
+from trio_sse._wire.frames import CONTENT_TYPE, encode
+
+
+@attrs.frozen
+class Status:
+    """The response's status and headers. A script without one answers 200, `text/event-stream`."""
+
+    code: int
+    headers: Mapping[str, str] = attrs.field(factory=dict)
+    body: bytes | str = b""
+
+
+@attrs.frozen
+class Stall:
+    """Send nothing for `seconds` of Trio's clock; by default, until the client hangs up."""
+
+    seconds: float = math.inf
+
+
+@attrs.frozen
+class Cut:
+    """Close the connection without ending the response."""
+
+
+@attrs.frozen
+class Raw:
+    """Bytes sent as they are, outside HTTP's framing.
+
+    A script that starts with this writes its own status line, and its end closes the connection.
+    """
+
+    data: bytes
+
+
+Step = Event | bytes | str | Status | Stall | Cut | Raw | trio.Event
+Script = Iterable[Step]
+
+
+async def play(script: Script, stream: trio.abc.SendStream, on_end: Callable[[], None]) -> bool:
+    """Send one response, and return whether the connection can serve another.
+
+    `on_end` is called just before the last write, after which a close is no hang-up.
+    """
+    framed = False
+    for step in _with_status(iter(script)):
+        if isinstance(step, Status):
+            if framed:
+                raise ValueError("a Status must come before the script's events, and only once")
+            if step.code in (204, 304):
+                on_end()
+                await stream.send_all(_head(step))
+                return True
+            framed = True
+            await stream.send_all(_head(step) + _chunk(step.body))
+        elif isinstance(step, Stall):
+            await trio.sleep(step.seconds)
+        elif isinstance(step, trio.Event):
+            await step.wait()
+        elif isinstance(step, Cut):
+            framed = False
+            break
+        elif data := step.data if isinstance(step, Raw) else _chunk(step):
+            await stream.send_all(data)
+    on_end()
+    if framed:
+        await stream.send_all(b"0\r\n\r\n")
+    return framed
+
+
+def _with_status(steps: Iterator[Step]) -> Iterator[Step]:
+    """Headers go out at once, unless the script's opening waits lead up to its own."""
+    opening: list[Step] = []
+    for step in steps:
+        opening.append(step)
+        if isinstance(step, Status | Raw):
+            return itertools.chain(opening, steps)
+        if not isinstance(step, Stall | trio.Event) or step == Stall():
+            break
+    return itertools.chain([Status(200)], opening, steps)
+
+
+def _head(status: Status) -> bytes:
+    headers = httpx.Headers({"content-type": CONTENT_TYPE} if status.code == 200 else {})
+    if status.code not in (204, 304):
+        headers["transfer-encoding"] = "chunked"
+    headers.update(httpx.Headers(status.headers, encoding="utf-8"))
+    lines = [f"HTTP/1.1 {status.code} {httpx.codes.get_reason_phrase(status.code)}".encode()]
+    lines += [b"%b: %b" % field for field in headers.raw]
+    if any(b"\r" in line or b"\n" in line for line in lines):
+        raise ValueError("a header cannot hold a line break; use Raw to send a broken response")
+    return b"\r\n".join([*lines, b"\r\n"])
+
+
+def _chunk(step: Event | bytes | str) -> bytes:
+    if isinstance(step, Event):
+        step = encode(step)
+    elif isinstance(step, str):
+        step = step.encode()
+    elif not isinstance(step, bytes):
+        raise TypeError(f"{step!r} is not a step of a script")
+    return b"%x\r\n%b\r\n" % (len(step), step) if step else b""

@@ -1,0 +1,183 @@
+"""A server that answers each request with the next script, and remembers what it saw."""
+
+import contextlib
+import functools
+import json
+import ssl
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import attrs
+import httptools
+import httpx
+import trio
+
+from trio_sse._http.client import open_client
+from trio_sse._http.errors import describe
+from trio_sse._streams.nursery import open_hidden_nursery
+
+from .memory import MemoryTransport
+from .script import Script, Step, play
+
+
+@attrs.define(eq=False)
+class Request:
+    """A request that the server got, and what became of it. Times are on Trio's clock."""
+
+    method: str
+    url: httpx.URL
+    headers: httpx.Headers
+    body: bytes
+    time: float
+    connection: int
+    """Which connection it came on, counting from 0."""
+    hung_up_at: float | None = None
+
+    @property
+    def hung_up(self) -> bool:
+        """Whether the client closed the connection before the script had ended."""
+        return self.hung_up_at is not None
+
+    def json(self) -> Any:
+        """Parse the body as JSON."""
+        return json.loads(self.body)
+
+
+class ScriptedServer:
+    """Plays one script for each request, in order; or a function of the request, for them all.
+
+    A script is any iterable of steps: an `Event`; `bytes` or `str`, sent as one read; a `Status`,
+    `Stall`, `Cut` or `Raw`; or a `trio.Event` to wait for. When the steps run out, the response
+    ends cleanly. A request beyond the last script raises `AssertionError` from the `async with`.
+    """
+
+    def __init__(self, *scripts: Script | Callable[[Request], Script]) -> None:
+        if any(isinstance(script, Step) for script in scripts):
+            raise TypeError("each script is a list of steps, as in ScriptedServer([step, step])")
+        self.url = "http://scripted.test/"
+        """Where the server is. Inside `listen`, that is its loopback port."""
+        self.requests: list[Request] = []
+        self._scripts = scripts
+        self._connections = 0
+        self._changed = trio.lowlevel.ParkingLot()
+
+    @contextlib.asynccontextmanager
+    async def client(self, **httpx_options: Any) -> AsyncIterator[httpx.AsyncClient]:
+        """Yield a client whose every request comes here, in memory, so the virtual clock works."""
+        async with open_hidden_nursery() as nursery:
+            transport = MemoryTransport(functools.partial(nursery.start_soon, self._serve))
+            async with open_client(transport=transport, **httpx_options) as client:
+                yield client
+
+    @contextlib.asynccontextmanager
+    async def listen(
+        self, port: int = 0, *, host: str = "127.0.0.1", ssl_context: ssl.SSLContext | None = None
+    ) -> AsyncIterator[str]:
+        """Serve on a port, for any client, and yield the URL. Leaving closes every connection."""
+        tcp = await trio.open_tcp_listeners(port, host=host)
+        port = tcp[0].socket.getsockname()[1]
+        listeners: list[trio.abc.Listener[Any]] = [
+            trio.SSLListener(listener, ssl_context) if ssl_context else listener for listener in tcp
+        ]
+        scheme = "https" if ssl_context else "http"
+        self.url = str(httpx.URL(scheme=scheme, host=host, port=port, path="/"))
+        async with open_hidden_nursery() as nursery:
+            for listener in listeners:
+                nursery.start_soon(self._accept, listener, nursery)
+            yield self.url
+
+    async def wait_request(self, index: int = 0) -> Request:
+        """Block until the request with this index has arrived, and return it."""
+        return await self._wait_until(index, lambda request: True)
+
+    async def wait_hang_up(self, index: int = 0) -> Request:
+        """Block until the client has hung up on that request; bound it with `trio.fail_after`."""
+        return await self._wait_until(index, lambda request: request.hung_up)
+
+    async def _wait_until(self, index: int, holds: Callable[[Request], bool]) -> Request:
+        await trio.lowlevel.checkpoint()
+        while not (index < len(self.requests) and holds(self.requests[index])):
+            await self._changed.park()
+        return self.requests[index]
+
+    async def _accept(self, listener: trio.abc.Listener[Any], nursery: trio.Nursery) -> None:
+        # Not trio.serve_listeners, whose nursery would put a failed assertion in a group.
+        async with listener:
+            while True:
+                nursery.start_soon(self._serve, await listener.accept())
+
+    async def _serve(self, stream: trio.abc.Stream) -> None:
+        connection, self._connections = self._connections, self._connections + 1
+        parser = _RequestParser(
+            connection, "https" if isinstance(stream, trio.SSLStream) else "http"
+        )
+        playing: list[Request] = []
+
+        async def respond(request: Request, script: Script) -> None:
+            with contextlib.suppress(trio.BrokenResourceError):
+                if await play(script, stream, playing.clear):
+                    return
+            nursery.cancel_scope.cancel()
+
+        try:
+            async with open_hidden_nursery() as nursery:
+                with contextlib.suppress(trio.BrokenResourceError, httptools.HttpParserError):
+                    async for data in stream:
+                        for request in parser.feed(bytes(data)):
+                            playing.append(request)
+                            nursery.start_soon(respond, request, self._script_for(request))
+            for request in playing:
+                request.hung_up_at = trio.current_time()
+            self._changed.unpark_all()
+        finally:
+            await trio.aclose_forcefully(stream)
+
+    def _script_for(self, request: Request) -> Script:
+        index = len(self.requests)
+        self.requests.append(request)
+        self._changed.unpark_all()
+        if index >= len(self._scripts) and not (self._scripts and callable(self._scripts[-1])):
+            raise AssertionError(
+                f"ScriptedServer has {len(self._scripts)} script(s), but got request {index + 1}: "
+                f"{request.method} {describe(request.url)}, with Last-Event-ID "
+                f"{request.headers.get('last-event-id')!r}. A client resumes a stream that has "
+                "ids, even after a clean end: finish with done({}), or add a script [Status(204)]"
+            )
+        script = self._scripts[min(index, len(self._scripts) - 1)]
+        return script(request) if callable(script) else script
+
+
+class _RequestParser:
+    def __init__(self, connection: int, scheme: str) -> None:
+        self._connection = connection
+        self._scheme = scheme
+        self._parser = httptools.HttpRequestParser(self)
+        self._complete: list[Request] = []
+
+    def feed(self, data: bytes) -> list[Request]:
+        self._parser.feed_data(data)
+        complete, self._complete = self._complete, []
+        return complete
+
+    def on_message_begin(self) -> None:
+        self._target = b""
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._body: list[bytes] = []
+
+    def on_url(self, part: bytes) -> None:
+        self._target += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name, value))
+
+    def on_body(self, part: bytes) -> None:
+        self._body.append(part)
+
+    def on_message_complete(self) -> None:
+        headers, target = httpx.Headers(self._headers), self._target.decode("latin-1")
+        if target.startswith("/"):  # Otherwise the client takes us for a proxy.
+            target = f"{self._scheme}://{headers.get('host', 'localhost')}{target}"
+        method, body = self._parser.get_method().decode(), b"".join(self._body)
+        self._complete.append(
+            Request(method, httpx.URL(target), headers, body, trio.current_time(), self._connection)
+        )

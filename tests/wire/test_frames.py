@@ -1,0 +1,59 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import trio_sse
+from trio_sse import Event, SseDecoder, encode
+
+labels = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\0"))
+data = st.lists(st.text() | st.sampled_from(["\n", "\r", " ", "id: 1", "\ufeff"])).map("".join)
+
+
+@given(data, labels, labels)
+def test_what_is_encoded_is_read_back(data, name, id):
+    expected = Event(data.replace("\r\n", "\n").replace("\r", "\n"), name or "message", id)
+    assert SseDecoder().push_bytes(encode(Event(data, name, id))) == [expected]
+
+
+@given(st.text(st.characters(exclude_categories=["Cs"]) | st.just("\ud83d")))
+def test_any_text_survives_as_a_delta(text):
+    (event,) = SseDecoder().push_bytes(trio_sse.delta(text))
+    assert (event.event, event.json()) == ("delta", {"text": text})
+
+
+def test_frames():
+    assert trio_sse.delta("Hé") == 'event: delta\ndata: {"text":"Hé"}\n\n'.encode()
+    assert trio_sse.failure("no") == b'event: error\ndata: {"error":"no"}\n\n'
+    assert trio_sse.done({"a": [1, 2]}) == b'event: done\ndata: {"a":[1,2]}\n\n'
+    assert trio_sse.event("e", None, id="7") == b"event: e\nid: 7\ndata: null\n\n"
+
+
+@pytest.mark.parametrize("text", ["a\nb", "a\r", "\n\ndata: x"])
+def test_a_name_or_id_cannot_add_a_field(text):
+    for build in (
+        lambda: encode(Event("", text)),
+        lambda: encode(Event("", id=text)),
+        lambda: trio_sse.event(text, 1),
+        lambda: trio_sse.event("e", 1, id=text),
+    ):
+        with pytest.raises(ValueError, match="line break"):
+            build()
+
+
+def test_what_a_reader_would_misread_is_refused():
+    with pytest.raises(ValueError, match="NUL"):
+        encode(Event("", id="a\0"))
+    with pytest.raises(ValueError, match="JSON"):
+        trio_sse.done(math.nan)
+
+
+def test_headers():
+    common = {
+        "content-type": "text/event-stream",
+        "cache-control": "no-cache, no-transform",
+        "x-accel-buffering": "no",
+    }
+    assert trio_sse.headers("2") == common
+    assert trio_sse.headers() == {**common, "connection": "keep-alive"}
