@@ -9,7 +9,14 @@ import trio
 
 from .. import Event, Flow, Subscription, delta, done, headers, open_client, open_stream
 
-_ANSWER = ["One", "task", "reads", "this", "answer", "from", "a", "real", "socket", "and", "hands", "each", "event", "to", "every", "consumer.", "Any", "of", "them", "may", "leave", "without", "disturbing", "the", "others.", "When", "the", "last", "one", "hangs", "up,", "the", "connection", "closes", "at", "once,", "so", "the", "origin", "stops", "working.", "That", "is", "about", "to", "happen:", "nobody", "will", "read", "the", "rest", "of", "this", "answer,", "and", "so", "the", "origin", "will", "never", "have", "to", "send", "it,", "which", "with", "a", "language", "model", "at", "the", "other", "end", "means", "that", "nobody", "will", "have", "to", "pay", "for", "it", "either."]
+_TEXT = """
+One task reads this answer from a real socket and hands each event to every consumer.
+Any of them may leave without disturbing the others. When the last one hangs up, the
+connection closes at once, so the origin stops working. That is about to happen: nobody
+will read the rest of this answer, and so the origin will never have to send it, which
+with a language model at the other end means that nobody will have to pay for it either.
+"""
+_ANSWER = _TEXT.split()
 _WORDS_SHOWN = 45
 _WORDS_BEFORE_LEAVING = 5
 
