@@ -1,13 +1,16 @@
 """Server-Sent Events for Trio."""
 
+from ._http.backoff import Reconnect
 from ._http.client import open_client
-from ._http.errors import BadContentType, BadStatus, ConnectFailed, ConnectionLost
+from ._http.errors import BadContentType, BadStatus, ConnectFailed, ConnectionLost, IdleTimeout
 from ._http.source import Source
 from ._http.transport import Transport
 from ._streams.errors import SlowConsumer
+from ._streams.merge import MergedStreams, open_streams
 from ._streams.opening import open_reader, open_stream, start_stream
 from ._streams.payloads import json_lines_events, sse_events
-from ._streams.stream import EventStream, StreamStatistics, Subscription, SubscriptionStatistics
+from ._streams.statistics import StreamStatistics, SubscriptionStatistics
+from ._streams.stream import EventStream, Subscription
 from ._wire.decoders import DataLineDecoder, Decoder, JsonLinesDecoder, SseDecoder
 from ._wire.errors import EventTooLarge, StreamError
 from ._wire.event import Event
@@ -28,7 +31,10 @@ __all__ = [
     "EventStream",
     "EventTooLarge",
     "Flow",
+    "IdleTimeout",
     "JsonLinesDecoder",
+    "MergedStreams",
+    "Reconnect",
     "SlowConsumer",
     "Source",
     "SseDecoder",
@@ -47,6 +53,7 @@ __all__ = [
     "open_client",
     "open_reader",
     "open_stream",
+    "open_streams",
     "sse_events",
     "start_stream",
 ]

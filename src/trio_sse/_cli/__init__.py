@@ -4,9 +4,11 @@ import argparse
 import os
 import sys
 
-from . import demo
+from .. import StreamError
+from . import demo, tail
+from .terminal import CommandError, complain
 
-_COMMANDS = {"demo": demo}
+_COMMANDS = {"demo": demo, "tail": tail}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -20,6 +22,9 @@ def main(argv: list[str] | None = None) -> int:
     try:
         status: int = _COMMANDS[arguments.command].run(arguments)
         sys.stdout.flush()
+    except* (CommandError, StreamError) as group:
+        complain(str(group.exceptions[0]))
+        status = 1
     except* KeyboardInterrupt:
         status = 130
     except* BrokenPipeError:

@@ -10,7 +10,7 @@ from .._wire.closing import close_source
 from .._wire.errors import StreamError
 from .connection import READ_SIZE
 from .errors import ConnectionLost, connection_lost, describe, is_kind
-from .exchange import Exchange
+from .exchange import Exchange, within
 from .inflate import CODINGS, Inflater
 
 _CLOSE_TIMEOUT = 5.0
@@ -25,7 +25,7 @@ class Body(Protocol):
         """Close the source, also when cancelled."""
 
 
-def open_body(response: httpx.Response) -> Body:
+def open_body(response: httpx.Response, idle_timeout: float | None = None) -> Body:
     """Return the inflated body of an open httpx or httpx2 response."""
     if response.is_stream_consumed:
         return IterableBody(response.aiter_bytes(), response)
@@ -37,7 +37,7 @@ def open_body(response: httpx.Response) -> Body:
     if len(codings) > 1 or (codings and codings[0] not in CODINGS):
         # Only a request that asked for this coding has httpx inflate it, without a bound.
         if len(codings) == 1 and codings[0] in _offered_codings(response):
-            return IterableBody(response.aiter_bytes(), response)
+            return IterableBody(response.aiter_bytes(), response, idle_timeout)
         return IterableBody(_unreadable(codings), response)
 
     # Our own transport is read directly, past three of httpx's generators, unless it was wrapped.
@@ -46,7 +46,7 @@ def open_body(response: httpx.Response) -> Body:
     if isinstance(exchange, Exchange) and not response.is_closed:
         body = _ExchangeBody(exchange, response)
     else:
-        body = IterableBody(response.aiter_raw(), response)
+        body = IterableBody(response.aiter_raw(), response, idle_timeout)
     return InflatedBody(body, codings[0]) if codings else body
 
 
@@ -76,12 +76,16 @@ class IterableBody:
     """Someone else's iterable. Cancelling a read may break it, and then the next read says so."""
 
     def __init__(
-        self, source: AsyncIterable[bytes], response: httpx.Response | None = None
+        self,
+        source: AsyncIterable[bytes],
+        response: httpx.Response | None = None,
+        idle_timeout: float | None = None,
     ) -> None:
         self._source = source
         # A file would be iterated by lines: unbounded, and with a trip to a thread for each.
         self._chunks = _blocks(source) if hasattr(source, "read1") else aiter(source)
         self._response = response
+        self._idle_timeout = idle_timeout  # Not every transport honours the read time-out.
         self._interrupted = False
         self._turn = 0
 
@@ -97,7 +101,10 @@ class IterableBody:
                 await trio.lowlevel.checkpoint()
                 self._turn = 0
             try:
-                chunk = await anext(self._chunks)
+                step = anext(self._chunks)
+                if self._idle_timeout:
+                    step = within(self._idle_timeout, httpx.ReadTimeout, step)
+                chunk = await step
             except StopAsyncIteration:
                 return b""
             except trio.Cancelled:

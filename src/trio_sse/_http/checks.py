@@ -32,10 +32,12 @@ _ADVICE = {
 }
 
 
-async def check(response: httpx.Response, decoder: Decoder | None) -> Decoder:
+async def check(
+    response: httpx.Response, decoder: Decoder | None, *, named: bool = True
+) -> Decoder:
     """Return the decoder for `response`, or close it and raise `BadStatus` or `BadContentType`.
 
-    Naming a `decoder` vouches for any content type but those of error pages.
+    A `decoder` that the caller `named` vouches for any content type but those of error pages.
     """
     status = response.status_code
     if status not in (200, 204):
@@ -46,9 +48,9 @@ async def check(response: httpx.Response, decoder: Decoder | None) -> Decoder:
         raise BadStatus(message, response, await _read_error_body(response))
 
     media_type = media_type_of(response)
-    if decoder is None:
+    if decoder is None or not named:
         if media_type in _FRAMINGS or status == 204:
-            return _FRAMINGS.get(media_type, SseDecoder)()
+            return decoder or _FRAMINGS.get(media_type, SseDecoder)()
     elif status == 204 or not _is_error_page(media_type, decoder):
         return decoder
     sent = f"{media_type[:80]!r}" if media_type else "no content type"

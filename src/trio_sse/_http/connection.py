@@ -23,6 +23,12 @@ _KEEPALIVE = [
 ]
 
 
+def enable_keepalive(sock: socket.socket) -> None:
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option in _KEEPALIVE:
+        sock.setsockopt(*option)
+
+
 class Connection(Protocol):
     """A byte stream whose waiting is apart from its reading, so cancellation loses nothing.
 
@@ -56,9 +62,7 @@ class TcpConnection:
         sock = socket.socket(connected.family, connected.type, connected.proto, connected.detach())
         try:
             sock.setblocking(False)
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for option in _KEEPALIVE:
-                sock.setsockopt(*option)
+            enable_keepalive(sock)
         except BaseException:
             sock.close()
             raise

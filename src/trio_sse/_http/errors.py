@@ -40,6 +40,10 @@ class ConnectionLost(StreamError):
     """The stream broke before its end, so events may be missing."""
 
 
+class IdleTimeout(StreamError):
+    """No byte arrived for the source's `idle_timeout`."""
+
+
 def describe(url: httpx.URL) -> str:
     """Return `url` without its user, password, query and fragment."""
     path = url.raw_path.partition(b"?")[0]

@@ -55,9 +55,10 @@ class Exchange(httpx.AsyncByteStream):
                 raise parser.error
             await within(self._read_timeout, httpx.ReadTimeout, self.connection.wait_readable())
             self._read()
+        headers, parser.headers = parser.headers, []
         return httpx.Response(
             parser.status,
-            headers=parser.headers,
+            headers=headers,
             stream=self,
             extensions={"http_version": parser.http_version, "reason_phrase": parser.reason},
         )

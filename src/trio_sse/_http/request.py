@@ -1,10 +1,12 @@
 """Sending a source's request through any httpx or httpx2 client, and following its redirects."""
 
+import contextlib
 from typing import Any
 
 import httpx
 
 from .body import close_shielded
+from .connection import enable_keepalive
 from .errors import ConnectFailed, connect_failed, describe, is_kind
 from .source import Source
 
@@ -14,13 +16,18 @@ MAX_REDIRECTS = 20
 _BODY_HEADERS = {b"host", b"content-type", b"content-length", b"transfer-encoding"}
 
 
-async def send(client: httpx.AsyncClient, source: Source, accept: str) -> httpx.Response:
+async def send(
+    client: httpx.AsyncClient, source: Source, accept: str, last_event_id: str
+) -> httpx.Response:
     """Return the final response, open and unchecked. Raises `ConnectFailed`."""
     ours = {
         b"accept": accept.encode(),
         b"accept-encoding": b"gzip, deflate",  # What can be inflated in bounded steps.
         b"cache-control": b"no-cache",
     }
+    if last_event_id:
+        # HTTP cannot carry a value's outer spaces.
+        ours[b"last-event-id"] = last_event_id.encode().strip(b" \t")
     request = _build(client, source, ours)
     auth: dict[str, Any] = {} if source.auth is None else {"auth": source.auth}
     home, left_home = _origin(request.url), False
@@ -33,6 +40,7 @@ async def send(client: httpx.AsyncClient, source: Source, accept: str) -> httpx.
             quotes_a_header = is_kind(error, "LocalProtocolError")
             raise connect_failed(error, request.url) from (None if quotes_a_header else error)
         if response.next_request is None:
+            _keep_alive(response)
             return response
         await close_shielded(response)
         request = response.next_request
@@ -47,7 +55,8 @@ async def send(client: httpx.AsyncClient, source: Source, accept: str) -> httpx.
 
 
 def _build(client: httpx.AsyncClient, source: Source, ours: dict[bytes, bytes]) -> httpx.Request:
-    given = {name.lower() for name, _ in source.headers}
+    headers = [field for field in source.headers if field[0].lower() != b"last-event-id"]
+    given = {name.lower() for name, _ in headers}
     if client.headers.get("accept", "*/*") != "*/*":
         given.add(b"accept")
     if "cache-control" in client.headers:
@@ -60,14 +69,21 @@ def _build(client: httpx.AsyncClient, source: Source, ours: dict[bytes, bytes]) 
         source.method,
         url,
         params=params,
-        headers=[*source.headers, *(field for field in ours.items() if field[0] not in given)],
+        headers=[*headers, *(field for field in ours.items() if field[0] not in given)],
         json=source.json,
         content=source.content,
-        extensions={"timeout": {**client.timeout.as_dict(), "read": None}},
+        extensions={"timeout": {**client.timeout.as_dict(), "read": source.idle_timeout}},
     )
     if not request.url.host:
         raise ValueError("the URL must start with http:// or https://")
     return request
+
+
+def _keep_alive(response: httpx.Response) -> None:
+    """httpx's own transport leaves TCP keepalive off, and would never notice a vanished server."""
+    if (stream := response.extensions.get("network_stream")) is not None:
+        with contextlib.suppress(OSError, AttributeError):  # It may be closed, or not be TCP.
+            enable_keepalive(stream.get_extra_info("socket"))
 
 
 def _origin(url: httpx.URL) -> tuple[str, bytes]:

@@ -7,6 +7,7 @@ import attrs
 import httpx
 
 from .._wire.decoders import Decoder
+from .backoff import Reconnect
 from .errors import describe
 from .http11 import NOT_IN_A_VALUE, TOKEN
 
@@ -26,6 +27,10 @@ def _parse_url(url: object) -> httpx.URL:
 
 def _upper(method: str) -> str:
     return method.upper()
+
+
+def _empty_if_none(id: str | None) -> str:
+    return "" if id is None else str(id)
 
 
 def _parse_headers(headers: Headers | None) -> tuple[tuple[bytes, bytes], ...]:
@@ -49,7 +54,12 @@ class Source:
 
     `headers`, `params`, `json`, `content` and `auth` are as in httpx, but `params` adds to the
     URL's own query. `method` is POST when there is a body. `decoder` is a factory; by default the
-    content type picks SSE or NDJSON. The repr shows no credentials and no query.
+    content type picks SSE or NDJSON.
+
+    By default a GET that has an event id resumes from it; `reconnect=True` or a `Reconnect` always
+    reconnects, and `False` never does. `last_event_id` is where to start. `idle_timeout` is the
+    seconds without any byte after which the connection counts as broken. The repr shows no
+    credentials and no query.
     """
 
     url: httpx.URL = attrs.field(converter=_parse_url)
@@ -62,6 +72,13 @@ class Source:
     method: str = attrs.field(converter=_upper, kw_only=True)
     auth: Any = attrs.field(default=None, kw_only=True)
     decoder: Callable[[], Decoder] | None = attrs.field(default=None, kw_only=True)
+    reconnect: Reconnect | bool | None = attrs.field(default=None, kw_only=True)
+    last_event_id: str = attrs.field(converter=_empty_if_none, kw_only=True)
+    idle_timeout: float | None = attrs.field(default=None, kw_only=True)
+
+    @last_event_id.default
+    def _from_the_header(self) -> str:
+        return httpx.Headers(self.headers).get("last-event-id", "") if self.headers else ""
 
     @method.default
     def _post_if_there_is_a_body(self) -> str:
@@ -76,6 +93,12 @@ class Source:
             raise TypeError("content must be bytes or str, so that it can be sent again")
         if self.decoder is not None and not callable(self.decoder):
             raise TypeError("decoder must be a factory: pass SseDecoder, not SseDecoder()")
+        if not isinstance(self.reconnect, Reconnect | bool | None):
+            raise TypeError("reconnect must be None, True, False or a Reconnect(...)")
+        if NOT_IN_A_VALUE.search(self.last_event_id.encode()):
+            raise ValueError("last_event_id cannot hold a line break or a NUL")
+        if self.idle_timeout is not None and not self.idle_timeout > 0:
+            raise ValueError("idle_timeout must be a number of seconds above zero, or None")
 
     def __repr__(self) -> str:
         return f"<Source {self.method} {describe(self.url)}>"
@@ -91,6 +114,9 @@ class SourceOptions(TypedDict, total=False):
     content: bytes | str | None
     auth: Any
     decoder: Callable[[], Decoder] | None
+    reconnect: Reconnect | bool | None
+    last_event_id: str | None
+    idle_timeout: float | None
 
 
 SourceLike = Source | httpx.URL | str

@@ -5,12 +5,11 @@ from typing import Literal, NoReturn, get_args
 import attrs
 import trio
 
-from .._http.connection import MAX_READ_SIZE
 from .._wire.event import Event
 from .._wire.log import logger
 from .._wire.reader import CONTINUE, STOP, Flow
 from .errors import SlowConsumer
-from .mailbox import DEFAULT_BUFFER, Mailbox, weigh
+from .mailbox import DEFAULT_BUFFER, Mailbox, Meter, weigh
 
 Overflow = Literal["wait", "drop_oldest", "disconnect"]
 
@@ -26,20 +25,18 @@ class Consumer:
     dropped: int = 0
 
 
-class Fanout:
+class Fanout(Meter):
     def __init__(self) -> None:
+        super().__init__()
         self.consumers: list[Consumer] = []
         self.crowded = False
         self.hung_up = False
         self.direct: bool | None = None  # Whether the stream is read without subscriptions.
-        self.bytes_received = 0
-        self.events_received = 0
         self.events_dropped = 0
         self.reader_scope = trio.CancelScope()
         self.wanted = False
         self._receiving: list[Consumer] = []  # The consumers that were not disconnected.
         self._changed = trio.lowlevel.ParkingLot()
-        self._bytes_delivered = 0
         self._ended = False
         self._failure: Exception | None = None
         self._failure_seen = False
@@ -54,11 +51,7 @@ class Fanout:
         return self.absorb_all([event])
 
     def absorb_all(self, events: list[Event]) -> Flow:
-        self.events_received += len(events)
-        whole_size = self.bytes_received - self._bytes_delivered
-        self._bytes_delivered = self.bytes_received
-        if whole_size > 2 * MAX_READ_SIZE:  # It may have been mostly pings.
-            whole_size = weigh(events)
+        whole_size = self.measure(events)
         for consumer in self._receiving:
             batch, size = events, whole_size
             if names := consumer.names:
@@ -71,7 +64,7 @@ class Fanout:
                 self.crowded = True
         return CONTINUE if self._receiving else STOP
 
-    async def make_room(self) -> None:
+    async def make_room(self, size: int, *, in_hand: bool) -> None:
         # A burst is read faster than even an idle consumer takes it, which is not being slow.
         deadline = trio.current_time() + _GRACE
         backlog = self._lossy_backlog()

@@ -7,6 +7,7 @@ from typing import Generic, NoReturn, TypeVar
 
 import trio
 
+from .._http.connection import MAX_READ_SIZE
 from .._wire.event import Event
 
 T = TypeVar("T")
@@ -23,6 +24,22 @@ def weigh(events: list[Event]) -> int:
         size += (len(data) if data.isascii() else data.__sizeof__()) + len(event.event)
         size += len(event.id)
     return size
+
+
+class Meter:
+    """Counts what a reader delivers. The reader adds to `bytes_received` before each read."""
+
+    def __init__(self) -> None:
+        self.bytes_received = 0
+        self.events_received = 0
+        self._bytes_measured = 0
+
+    def measure(self, events: list[Event]) -> int:
+        """Count one read's events, and return their size: the bytes read for them, as a rule."""
+        self.events_received += len(events)
+        size = self.bytes_received - self._bytes_measured
+        self._bytes_measured = self.bytes_received
+        return size if size <= 2 * MAX_READ_SIZE else weigh(events)  # It may be mostly pings.
 
 
 class Mailbox(Generic[T]):

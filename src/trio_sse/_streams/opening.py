@@ -80,27 +80,16 @@ async def _start(nursery: trio.Nursery, upstream: Upstream) -> EventStream:
 
 
 async def _read(upstream: Upstream, fanout: Fanout, done: trio.Event) -> None:
-    failure: Exception | None = None
+    failure = None
     try:
         with fanout.reader_scope:
-            try:
-                await fanout.wait_wanted()
-                await upstream.feed(fanout)
-            finally:
-                await upstream.aclose()
-        upstream.state = "closed" if fanout.hung_up else "ended"
-    except Exception as error:
-        upstream.state = "failed"
-        upstream.last_error = failure = error
+            failure = await upstream.run(fanout, fanout.wait_wanted)
     except BaseException:
-        upstream.state = "closed"
-        fanout.end(
-            ConnectionLost(
-                "the stream's reader was cancelled; keep its nursery open while it has consumers"
-            ),
-            log_if_unseen=False,
-        )
+        message = "the stream's reader was cancelled; keep its nursery open while it has consumers"
+        fanout.end(ConnectionLost(message), log_if_unseen=False)
         raise
     finally:
         done.set()
+    if fanout.hung_up and not failure:
+        upstream.state = "closed"
     fanout.end(failure)

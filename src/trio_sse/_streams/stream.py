@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable
 
-import attrs
 import httpx
 import trio
 
@@ -13,28 +12,8 @@ from .._wire.reader import STOP, SinkT
 from .channel import BatchedChannel
 from .fanout import Consumer, Fanout, Overflow
 from .mailbox import DEFAULT_BUFFER, Mailbox
-from .upstream import State, Upstream
-
-
-@attrs.frozen(kw_only=True)
-class SubscriptionStatistics:
-    """A snapshot of one subscription."""
-
-    events_buffered: int
-    events_dropped: int
-
-
-@attrs.frozen(kw_only=True)
-class StreamStatistics:
-    """A snapshot of a stream. The counts of buffered and dropped events sum over its consumers."""
-
-    state: State
-    consumers: int
-    bytes_received: int
-    events_received: int
-    events_buffered: int
-    events_dropped: int
-    last_error: Exception | None
+from .statistics import StreamStatistics, SubscriptionStatistics, snapshot
+from .upstream import Upstream
 
 
 class _Receiver(BatchedChannel[Event]):
@@ -127,15 +106,13 @@ class EventStream(_Receiver):
 
     def statistics(self) -> StreamStatistics:
         """Return a snapshot of the stream's state and counts."""
-        fanout, upstream = self._fanout, self._upstream
-        return StreamStatistics(
-            state=upstream.state,
-            consumers=len(fanout.consumers),
-            bytes_received=fanout.bytes_received,
-            events_received=fanout.events_received,
-            events_buffered=sum(len(consumer.mailbox) for consumer in fanout.consumers),
-            events_dropped=fanout.events_dropped,
-            last_error=upstream.last_error,
+        consumers = self._fanout.consumers
+        return snapshot(
+            self._upstream,
+            self._fanout,
+            consumers=len(consumers),
+            buffered=sum(len(consumer.mailbox) for consumer in consumers),
+            dropped=self._fanout.events_dropped,
         )
 
     def close(self) -> None:

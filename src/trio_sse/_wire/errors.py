@@ -9,6 +9,11 @@ class StreamError(Exception):
     key: Any = None
     """Which stream failed, when it was one of several in `open_streams`."""
 
+    @property
+    def summary(self) -> str:
+        """The message, without the advice that follows its semicolon."""
+        return str(self).rpartition("; ")[0] or str(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # The default would call a subclass's __init__ with the message alone.
         return Exception.__new__, (type(self), *self.args), self.__dict__

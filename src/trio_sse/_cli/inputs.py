@@ -1,0 +1,57 @@
+"""Telling a URL from a saved stream, and reading the latter."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import AsyncIterator, Callable
+
+from trio.to_thread import run_sync
+
+from .. import Decoder, JsonLinesDecoder, SseDecoder
+from .._http.connection import MAX_READ_SIZE
+from .._streams.upstream import GivenUpstream, Outlet
+from .terminal import CommandError
+
+_LIKE_SSE = re.compile(rb"(\xef\xbb\xbf)?\s*(\Z|:|retry:|id:|event:)")
+_LIKE_A_HOST = re.compile(r"(localhost|[^/]*:\d+|[\w-]+(\.[\w-]+)+/.*)(/.*)?")
+
+
+def is_url(argument: str) -> bool:
+    """Without a scheme, only what no file is named and only a host looks like."""
+    return "://" in argument or (
+        not os.path.exists(argument) and bool(_LIKE_A_HOST.fullmatch(argument))
+    )
+
+
+class SavedStream(GivenUpstream):
+    """A file, or "-" for standard input. One with text but no event is in some other format."""
+
+    def __init__(self, path: str, framing: Callable[[], Decoder] | None) -> None:
+        by_name = JsonLinesDecoder if path.lower().endswith((".ndjson", ".jsonl")) else SseDecoder
+        super().__init__(self._read(), (framing or by_name)())
+        self._path = path
+        self._start = b""
+
+    async def feed(self, outlet: Outlet) -> None:
+        await super().feed(outlet)
+        if not outlet.events_received and not _LIKE_SSE.match(self._start):
+            raise CommandError(
+                f"{self._path} holds no events; it must be a stream's body in UTF-8, "
+                "and for JSON lines, pass --framing ndjson"
+            )
+
+    async def _read(self) -> AsyncIterator[bytes]:
+        try:
+            # A pipe can block in either call for ever, so cancelling leaves the thread behind.
+            with await run_sync(_open, self._path, abandon_on_cancel=True) as file:
+                fd = file.fileno()
+                while chunk := await run_sync(os.read, fd, MAX_READ_SIZE, abandon_on_cancel=True):
+                    self._start = self._start or chunk[:64]
+                    yield chunk
+        except OSError as error:
+            raise CommandError(f"cannot read {self._path}: {error.strerror}") from None
+
+
+def _open(path: str) -> io.FileIO:
+    return io.FileIO(sys.stdin.fileno(), closefd=False) if path == "-" else io.FileIO(path)

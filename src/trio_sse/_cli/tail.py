@@ -1,0 +1,119 @@
+"""Print the events of live or saved streams."""
+
+import argparse
+import contextlib
+import logging
+import sys
+
+import trio
+
+from .. import MergedStreams, StreamError, open_streams
+from .._http.errors import describe
+from .._http.source import SourceOptions
+from .._streams.nursery import open_hidden_nursery
+from .._wire.log import logger
+from .formats import FORMATS, Batch
+from .inputs import SavedStream, is_url
+from .request import add_request_arguments, make_client, make_source, request_options
+from .status import StatusLine
+from .terminal import CommandError, complain, escape_controls, raise_when_pipe_closes, write
+
+_RECONNECT = {"auto": None, "always": True, "never": False}
+_EVENTS_PER_WRITE = 1024
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="*", metavar="URL", help="a URL, a saved stream's file, or - for stdin")
+    add("-e", "--event", action="append", metavar="NAME", help="only events with this name")
+    add("-n", "--count", type=_positive, help="hang up after printing this many events")
+    add("-f", "--format", choices=FORMATS, help="readable on a terminal, and otherwise json")
+    add("--reconnect", choices=_RECONNECT, default="auto", help="auto: a GET that has event ids")
+    add("-v", "--verbose", action="store_true", help="report every reconnection on stderr")
+    add_request_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not arguments.inputs and sys.stdin.isatty():
+        raise CommandError("name a URL or a file, or pipe a stream in")
+    status = StatusLine(verbose=arguments.verbose)
+    logger.addHandler(status)
+    logger.setLevel(logging.INFO if arguments.verbose else logging.WARNING)
+    try:
+        return trio.run(_tail, arguments, status)
+    finally:
+        status.erase()
+        logger.removeHandler(status)
+
+
+async def _tail(arguments: argparse.Namespace, status: StatusLine) -> int:
+    options = request_options(arguments)
+    options["reconnect"] = _RECONNECT[arguments.reconnect]
+    streams: MergedStreams[str]
+    async with (
+        make_client(arguments) as client,
+        open_streams({}, client=client) as streams,
+        open_hidden_nursery() as nursery,
+    ):
+        for argument in arguments.inputs or ["-"]:
+            _add(streams, argument, options)
+        nursery.start_soon(raise_when_pipe_closes)
+        nursery.start_soon(status.follow, streams)
+        return await _print_events(streams, arguments, status)
+
+
+def _add(streams: MergedStreams[str], argument: str, options: SourceOptions) -> None:
+    source = make_source(argument, options) if is_url(argument) else None
+    key = name = describe(source.url) if source else argument
+    number = 1
+    while key in streams:
+        number += 1
+        key = f"{name} ({number})"
+    if source:
+        streams.add(key, source)
+    else:
+        streams._add(key, SavedStream(argument, options.get("decoder")))
+
+
+async def _print_events(
+    streams: MergedStreams[str], arguments: argparse.Namespace, status: StatusLine
+) -> int:
+    on_terminal = sys.stdout.isatty()
+    format = arguments.format or ("readable" if on_terminal else "json")
+    exit_status = 0
+    while status.events != arguments.count:
+        batch, stop = await _next_batch(streams)
+        if arguments.event:
+            batch = [item for item in batch if item[1].event in arguments.event]
+        if arguments.count:
+            del batch[arguments.count - status.events :]
+        status.events += len(batch)
+        text = FORMATS[format](batch, len(arguments.inputs) > 1)
+        status.erase()
+        write(escape_controls(text) if on_terminal and format == "data" else text)
+        if isinstance(stop, trio.EndOfChannel):
+            break
+        if stop and status.events != arguments.count:
+            complain(str(stop))
+            exit_status = 1
+        status.draw()
+    return exit_status
+
+
+async def _next_batch(streams: MergedStreams[str]) -> tuple[Batch, Exception | None]:
+    """Return the events that are ready, and the end or failure that follows them, if one does."""
+    batch: Batch = []
+    try:
+        batch.append(await streams.receive())
+        with contextlib.suppress(trio.WouldBlock):
+            for _ in range(_EVENTS_PER_WRITE):
+                batch.append(streams.receive_nowait())
+    except (trio.EndOfChannel, StreamError, CommandError) as stop:
+        return batch, stop
+    return batch, None
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be a whole number above zero")
+    return int(text)

@@ -1,0 +1,41 @@
+"""Keeping other people's text from steering the terminal, and noticing a closed pipe."""
+
+import os
+import re
+import select
+import stat
+import sys
+
+import trio
+
+# C0 but for tab and LF, DEL, C1, and the marks that reorder text.
+_CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class CommandError(Exception):
+    """Something that the user can put right. Its message is the whole report."""
+
+
+def escape_controls(text: str) -> str:
+    """Spell control characters as JSON does, so that JSON stays valid."""
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def complain(message: str) -> None:
+    print("trio-sse:", escape_controls(" ".join(message.splitlines())), file=sys.stderr, flush=True)
+
+
+def write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+    sys.stdout.buffer.flush()
+
+
+async def raise_when_pipe_closes() -> None:
+    """Otherwise `| head -1` would be noticed only at the next event, which may never come."""
+    descriptor = sys.stdout.fileno()
+    if sys.platform != "win32" and stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+        await trio.lowlevel.wait_readable(descriptor)  # A pipe's writing end wakes only for that.
+        poll = select.poll()
+        poll.register(descriptor, select.POLLHUP)
+        if poll.poll(0):
+            raise BrokenPipeError

@@ -1,0 +1,61 @@
+"""Every Python block in the manual runs, and so does every program in docs/examples."""
+
+import ast
+import inspect
+import re
+import sys
+
+import pytest
+import trio
+
+import trio_sse
+from tests.scripted import ScriptedServer, Status
+from tests.support import ROOT
+from trio_sse import Event, delta, done
+
+BLOCKS = {
+    f"{page.name}:{number}": code
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S), 1)
+}
+
+
+def origin(request):
+    """What the manual expects at http://localhost:8000."""
+    match request.url.path.split("/")[1]:
+        case "feed":
+            after = int(request.headers.get("last-event-id", 0))
+            events = [Event(f'{{"n":{n}}}', "tick", str(n)) for n in range(after + 1, 4)]
+            return events or [Status(204)]
+        case "answer":
+            return [delta("It "), delta("scatters "), delta("blue."), done({})]
+    return [Status(404, body="no such stream")]
+
+
+@pytest.fixture
+async def url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with ScriptedServer(origin).listen() as url:
+        yield url.removesuffix("/")
+
+
+async def run_python(*arguments):
+    result = await trio.run_process(
+        [sys.executable, "-W", "error", *arguments],
+        capture_stdout=True,
+        capture_stderr=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr.decode() + result.stdout.decode()
+    return result.stdout.decode()
+
+
+@pytest.mark.parametrize("code", BLOCKS.values(), ids=BLOCKS)
+async def test_block(code, url):
+    code = code.replace("http://localhost:8000", url)
+    if "trio.run(" in code:
+        assert await run_python("-c", code)
+        return
+    compiled = compile(code, "<manual>", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    if inspect.iscoroutine(result := eval(compiled, {"trio": trio, "trio_sse": trio_sse})):
+        await result
