@@ -38,6 +38,13 @@ def lowest(session):
 
 
 @nox.session(default=False)
+def soak(session):
+    """Open, cut, cancel and remove streams for ten minutes (or `-- SECONDS`), and look for leaks."""
+    install(session, "test")
+    session.run("python", "-W", "error", "-m", "tests.soak", *session.posargs)
+
+
+@nox.session(default=False)
 def bench(session):
     """Time this package and its peers, side by side."""
     install(session, "bench")

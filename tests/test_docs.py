@@ -50,6 +50,32 @@ async def run_python(*arguments):
     return result.stdout.decode()
 
 
+async def example(name, *arguments):
+    return await run_python(ROOT / "docs" / "examples" / name, *arguments)
+
+
+async def test_resuming_across_restarts(url):
+    assert await example("resume.py", f"{url}/feed") == '{"n":1}\n{"n":2}\n{"n":3}\n'
+    await trio.Path("position").write_text("2")
+    assert await example("resume.py", f"{url}/feed") == '{"n":3}\n'
+
+
+async def test_the_fetcher(url):
+    await trio.Path("feeds.txt").write_text(f"{url}/feed\r\n\r\n{url}/missing\r\n", "utf-8-sig")
+    output = await example("fetcher.py", "feeds.txt", "2")
+    assert output.count("/feed tick") == 3
+    assert "404" in output
+
+
+async def test_the_service(url):
+    assert (await example("service.py", f"{url}/feed")).endswith("latest: {'n': 3}\n")
+
+
+def test_every_example_has_a_test():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    assert [path for path in ROOT.glob("docs/examples/**/*.py") if path.name not in tests] == []
+
+
 @pytest.mark.parametrize("code", BLOCKS.values(), ids=BLOCKS)
 async def test_block(code, url):
     code = code.replace("http://localhost:8000", url)

@@ -99,16 +99,20 @@ async def launchdarkly():
         yield read
 
 
-def run(contender, url, streams, consume):
-    """Read `streams` streams at once, each in a task of its own."""
+def run(contender, url, streams, consume, warm_up=None):
+    """Read `streams` streams at once, each in a task of its own, after one for `warm_up`."""
 
     async def on_trio():
         async with globals()[contender]() as read, trio.open_nursery() as nursery:
+            if warm_up:
+                await read(url, warm_up)
             for _ in range(streams):
                 nursery.start_soon(read, url, consume)
 
     async def on_uvloop():
         async with launchdarkly() as read:
+            if warm_up:
+                await read(url, warm_up)
             await asyncio.gather(*(read(url, consume) for _ in range(streams)))
 
     if contender == "launchdarkly":

@@ -16,6 +16,7 @@ from .shapes import frames
 
 LAST_CHUNK = b"0\r\n\r\n"
 arrived = collections.defaultdict(list)
+closes = []
 
 
 def chunk(frame):
@@ -47,6 +48,19 @@ class Origin(asyncio.Protocol):
 
     def flood(self, shape, count):
         self.transport.write(b"".join([*chunks(shape, int(count)), LAST_CHUNK]))
+
+    def idle(self):
+        self.transport.write(stamped())
+
+    def watched(self):
+        """Stay silent, and note when the client hangs up."""
+        self.connection_lost = lambda error: closes.append(time.monotonic())
+        self.eof_received = self.transport.abort
+        self.idle()
+
+    def closes(self):
+        self.transport.write(chunk(b"data: %r\n\n" % closes) + LAST_CHUNK)
+        closes.clear()
 
     def paced(self, shape, count, rate, streams, run):
         """Send one event now, and the rest once all streams are open, evenly out of phase."""

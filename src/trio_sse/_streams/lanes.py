@@ -66,7 +66,7 @@ class Lane(Meter):
         self.events = []
         self._road.size -= self.size
         self.size = 0
-        if self._drained:
+        if self._drained is not None:
             self._drained.set()
             self._drained = None
 

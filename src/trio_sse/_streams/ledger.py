@@ -11,7 +11,7 @@ INHERITED = "\0"
 """Stands in for the id that a response resumes from. No server can send it, so an event with
 any other id got that id in this response."""
 
-_OPENING_EVENTS = 256
+_OPENING_EVENTS = 64
 _OPENING_SIZE = 1024 * 1024
 
 
@@ -53,7 +53,7 @@ class Ledger:
             events = self._screen(events)
             if not events:
                 return STOP if self.started_over else CONTINUE
-        elif self._first_id is None:
+        elif self._first_id is None and (events[-1].id or not self._opening_cut_short):
             self._note_opening(events)
         self.last = events[-1]
         return self._outlet.absorb_all(events)
@@ -91,8 +91,6 @@ class Ledger:
         return [*(self._held or ()), *passed, *events]
 
     def _note_opening(self, events: list[Event]) -> None:
-        if self._opening_cut_short and not events[-1].id:
-            return
         for event in events:
             if event.id:
                 self._first_id = event.id
