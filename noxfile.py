@@ -39,7 +39,7 @@ def lowest(session):
 
 @nox.session(default=False)
 def soak(session):
-    """Open, cut, cancel and remove streams for ten minutes (or `-- SECONDS`), and look for leaks."""
+    """Churn streams for ten minutes (or `-- SECONDS`), and look for leaks."""
     install(session, "test")
     session.run("python", "-W", "error", "-m", "tests.soak", *session.posargs)
 

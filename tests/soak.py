@@ -120,7 +120,7 @@ async def main(seconds):
             now = usage()
             if number == rounds // 5:
                 warm = now
-            if number % 10 == 0:
+            if number % 10 == 0 or rounds < 10:
                 print(now, dict(seen), flush=True)
 
     print(f"after the warm-up: {warm}\nat the end:        {now}\n{dict(seen)}")

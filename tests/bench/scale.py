@@ -157,11 +157,9 @@ def delays(url):
     heading("Delays, in ms", "median", "99th percentile")
     for label, scheme in SCHEMES:
         calls = {
-            "origin's write to the consumer, 1,000 streams of 10 events a second": lambda s=scheme: (
-                measure(
-                    delivery_delays,
-                    url("paced", s, shape="stamped", count=40, rate=10, streams=1000),
-                )
+            "write to consumer, 1,000 streams of 10 events a second": lambda s=scheme: measure(
+                delivery_delays,
+                url("paced", s, shape="stamped", count=40, rate=10, streams=1000),
             ),
             "hang-up to the origin seeing the close": lambda s=scheme: measure(
                 hang_up_delays, url("watched", s), url("closes")

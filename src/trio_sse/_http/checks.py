@@ -69,8 +69,8 @@ def framing_of(response: httpx.Response) -> Decoder:
 
 def media_type_of(response: httpx.Response) -> str:
     # The last of several wins, as in a browser: a proxy may have added its own.
-    types = response.headers.get_list("content-type")
-    return types[-1].partition(";")[0].strip().lower() if types else ""
+    types = [value for name, value in response.headers.raw if name.lower() == b"content-type"]
+    return types[-1].partition(b";")[0].strip().lower().decode("latin-1") if types else ""
 
 
 def _is_error_page(media_type: str, decoder: Decoder) -> bool:

@@ -22,7 +22,24 @@ def open_client(**httpx_options: Any) -> httpx.AsyncClient:
     return _Client(**{"limits": _LIMITS, "timeout": _TIMEOUT, **httpx_options})
 
 
+def is_all_ours(client: httpx.AsyncClient) -> bool:
+    """Whether every request of this client goes straight to `Transport`."""
+    direct = isinstance(getattr(client, "_transport", None), Transport)
+    return direct and not getattr(client, "_mounts", True)
+
+
+class _Cookies(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
+        # Finding none the usual way costs a sixth of opening a stream.
+        if "set-cookie" in response.headers:
+            super().extract_cookies(response)
+
+
 class _Client(httpx.AsyncClient):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._cookies = _Cookies(self.cookies.jar)
+
     # Passing `transport=` would make httpx ignore the proxy variables, hence these two hooks.
 
     def _init_transport(self, *args: Any, **options: Any) -> httpx.AsyncBaseTransport:

@@ -1,5 +1,6 @@
 """What the transport needs of a connection, and a TCP socket that provides it."""
 
+import contextlib
 import socket
 from collections.abc import Awaitable
 from typing import Protocol
@@ -49,24 +50,17 @@ class Connection(Protocol):
 
 
 class TcpConnection:
+    """A plain socket, because Trio's `recv` would try, fail, wait and try again for each event."""
+
     __slots__ = ("_read_size", "_socket")
 
     def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        with contextlib.suppress(OSError):  # macOS refuses options once the peer has reset.
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            enable_keepalive(sock)
         self._socket = sock
         self._read_size = _QUIET_READ_SIZE
-
-    @classmethod
-    async def open(cls, host: str, port: int) -> "TcpConnection":
-        connected = (await trio.open_tcp_stream(host, port)).socket
-        # Trio's own recv() tries, fails, waits and tries again; a quiet stream should just wait.
-        sock = socket.socket(connected.family, connected.type, connected.proto, connected.detach())
-        try:
-            sock.setblocking(False)
-            enable_keepalive(sock)
-        except BaseException:
-            sock.close()
-            raise
-        return cls(sock)
 
     def wait_readable(self) -> Awaitable[None]:
         return trio.lowlevel.wait_readable(self._socket.fileno())

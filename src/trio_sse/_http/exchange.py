@@ -14,6 +14,8 @@ from .http11 import ResponseParser
 
 T = TypeVar("T")
 
+_FITS_A_BUFFER = 4096  # A request this small cannot block, so it needs no time-out.
+
 
 async def within(
     seconds: float | None, timeout: type[httpx.TimeoutException], step: Awaitable[T]
@@ -50,6 +52,7 @@ class Exchange(httpx.AsyncByteStream):
         # A server that refuses a body may answer and close; its answer is the better error.
         with contextlib.suppress(httpx.WriteError):
             await self._send_request(head, request)
+            self._sent = True
         while not parser.status:
             if parser.error:
                 raise parser.error
@@ -124,8 +127,12 @@ class Exchange(httpx.AsyncByteStream):
     async def _send_request(self, head: bytes, request: httpx.Request) -> None:
         assert isinstance(request.stream, httpx.AsyncByteStream)
         timeout = request.extensions.get("timeout", {}).get("write")
-        chunked = "transfer-encoding" in request.headers
-        owed = int(request.headers.get("content-length", 0))
+        framing = {name.lower(): value for name, value in request.headers.raw}
+        chunked, owed = b"transfer-encoding" in framing, int(framing.get(b"content-length", 0))
+        if isinstance(request.stream, httpx.ByteStream) and not chunked:
+            body = request.read()
+            if len(body) == owed and len(head) + owed <= _FITS_A_BUFFER:
+                return await self._send(head + body, None)
         parts = aiter(request.stream)
         try:
             async for part in parts:
@@ -141,7 +148,6 @@ class Exchange(httpx.AsyncByteStream):
         if not chunked and owed:
             raise httpx.LocalProtocolError("the body's length differs from its Content-Length")
         await self._send(head + b"0\r\n\r\n" if chunked else head, timeout)
-        self._sent = True
 
     async def _send(self, data: bytes, timeout: float | None) -> None:
         # In steps, so that the time-out bounds a stall and not the whole upload.

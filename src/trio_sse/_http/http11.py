@@ -12,19 +12,21 @@ _HEAD_TOO_LARGE = f"the response's headers are larger than {MAX_HEAD_SIZE:,} byt
 
 TOKEN = re.compile(rb"[-!#$%&'*+.^_`|~0-9a-zA-Z]+")
 NOT_IN_A_VALUE = re.compile(rb"[\0\r\n]")
+_NOT_IN_A_TARGET = re.compile(rb"[\0-\x20]")
 
 
 def request_head(request: httpx.Request) -> bytes:
     method = request.method.encode()
     target = request.extensions.get("target", request.url.raw_path)
-    if not TOKEN.fullmatch(method) or re.search(rb"[\0-\x20]", target):
+    if not TOKEN.fullmatch(method) or _NOT_IN_A_TARGET.search(target):
         raise httpx.LocalProtocolError("the method or the target is not valid HTTP")
-    lines = [b"%b %b HTTP/1.1" % (method, target)]
-    for name, value in request.headers.raw:
-        if not TOKEN.fullmatch(name) or NOT_IN_A_VALUE.search(value):
-            raise httpx.LocalProtocolError(f"the header {name!r} holds a forbidden character")
-        lines.append(b"%b: %b" % (name, value))
-    return b"\r\n".join([*lines, b"\r\n"])
+    fields = request.headers.raw
+    names, values = zip(*fields, strict=True) if fields else ((b"-",), ())
+    if not (all(names) and TOKEN.fullmatch(b"".join(names))):
+        raise httpx.LocalProtocolError("a header's name holds a forbidden character")
+    if NOT_IN_A_VALUE.search(b"".join(values)):
+        raise httpx.LocalProtocolError("a header's value holds a line break or a NUL")
+    return b"\r\n".join([b"%b %b HTTP/1.1" % (method, target), *map(b": ".join, fields), b"\r\n"])
 
 
 class ResponseParser:
@@ -46,6 +48,7 @@ class ResponseParser:
         self.on_body = self.body.append
         self._expects_body = expects_body
         self._ends_at_close = False
+        self._head_size = 0
         self._since_body = 0
         self._parser = httptools.HttpResponseParser(self)
         # What browsers and h11 accept from hand-written servers.
@@ -87,12 +90,13 @@ class ResponseParser:
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:
             self.headers.append((name, value.strip(b" \t")))
+            self._head_size += len(name) + len(value)
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
         if status < 200:
             return None
-        if sum(len(name) + len(value) for name, value in self.headers) > MAX_HEAD_SIZE:
+        if self._head_size > MAX_HEAD_SIZE:
             return self._fail(_HEAD_TOO_LARGE)
         self.status = status
         self.http_version = b"HTTP/" + self._parser.get_http_version().encode()

@@ -1,19 +1,21 @@
 """Sending a source's request through any httpx or httpx2 client, and following its redirects."""
 
-import contextlib
+import functools
 from typing import Any
 
 import httpx
 
 from .body import close_shielded
-from .connection import enable_keepalive
+from .client import is_all_ours
 from .errors import ConnectFailed, connect_failed, describe, is_kind
 from .source import Source
+from .stock import send_guarded
 
 MAX_REDIRECTS = 20
 
 # All that a request keeps when it is redirected to another origin, besides our own headers.
 _BODY_HEADERS = {b"host", b"content-type", b"content-length", b"transfer-encoding"}
+_NOT_THE_CLIENTS = {b"accept-encoding", b"last-event-id"}
 
 
 async def send(
@@ -30,17 +32,19 @@ async def send(
         ours[b"last-event-id"] = last_event_id.encode().strip(b" \t")
     request = _build(client, source, ours)
     auth: dict[str, Any] = {} if source.auth is None else {"auth": source.auth}
+    send_one: Any = client.send if is_all_ours(client) else functools.partial(send_guarded, client)
     home, left_home = _origin(request.url), False
     for _ in range(MAX_REDIRECTS + 1):
         try:
-            response = await client.send(request, stream=True, follow_redirects=False, **auth)
+            response: httpx.Response = await send_one(
+                request, stream=True, follow_redirects=False, **auth
+            )
         except Exception as error:
             if not is_kind(error, "RequestError"):
                 raise
             quotes_a_header = is_kind(error, "LocalProtocolError")
             raise connect_failed(error, request.url) from (None if quotes_a_header else error)
         if response.next_request is None:
-            _keep_alive(response)
             return response
         await close_shielded(response)
         request = response.next_request
@@ -55,35 +59,34 @@ async def send(
 
 
 def _build(client: httpx.AsyncClient, source: Source, ours: dict[bytes, bytes]) -> httpx.Request:
-    headers = [field for field in source.headers if field[0].lower() != b"last-event-id"]
-    given = {name.lower() for name, _ in headers}
-    if client.headers.get("accept", "*/*") != "*/*":
-        given.add(b"accept")
-    if "cache-control" in client.headers:
-        given.add(b"cache-control")
     url: Any = source.url if isinstance(client, httpx.AsyncClient) else str(source.url)
     params: Any = None
     if source.params or client.params:  # httpx would let either replace the URL's own query.
         params = source.url.params.merge(source.params).multi_items()
+    timeout = {**client.timeout.as_dict(), "read": source.idle_timeout}
     request = client.build_request(
         source.method,
         url,
         params=params,
-        headers=[*headers, *(field for field in ours.items() if field[0] not in given)],
         json=source.json,
         content=source.content,
-        extensions={"timeout": {**client.timeout.as_dict(), "read": source.idle_timeout}},
+        extensions={"timeout": timeout},
     )
     if not request.url.host:
         raise ValueError("the URL must start with http:// or https://")
+
+    # Merged here, because httpx takes longer over it than over the rest of the request.
+    fields: dict[bytes, list[tuple[bytes, bytes]]] = {}
+    for field in request.headers.raw:
+        fields.setdefault(field[0].lower(), []).append(field)
+    for name, value in ours.items():
+        if name in _NOT_THE_CLIENTS or name not in fields or fields[name][0][1] == b"*/*":
+            fields[name] = [(name, value)]
+    for name in dict.fromkeys(name.lower() for name, _ in source.headers):
+        if name != b"last-event-id":  # The source has taken it as the place to start.
+            fields[name] = [field for field in source.headers if field[0].lower() == name]
+    request.headers = type(request.headers)([field for same in fields.values() for field in same])
     return request
-
-
-def _keep_alive(response: httpx.Response) -> None:
-    """httpx's own transport leaves TCP keepalive off, and would never notice a vanished server."""
-    if (stream := response.extensions.get("network_stream")) is not None:
-        with contextlib.suppress(OSError, AttributeError):  # It may be closed, or not be TCP.
-            enable_keepalive(stream.get_extra_info("socket"))
 
 
 def _origin(url: httpx.URL) -> tuple[str, bytes]:

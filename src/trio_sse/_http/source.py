@@ -1,5 +1,6 @@
 """What to request."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict
 
@@ -13,10 +14,12 @@ from .http11 import NOT_IN_A_VALUE, TOKEN
 
 Headers = Mapping[str, str] | Mapping[bytes, bytes] | Iterable[tuple[str | bytes, str | bytes]]
 
+_recent_urls = functools.lru_cache(maxsize=32)(httpx.URL)  # Parsing is a tenth of opening a stream.
+
 
 def _parse_url(url: object) -> httpx.URL:
     try:
-        parsed = url if isinstance(url, httpx.URL) else httpx.URL(str(url))
+        parsed = url if isinstance(url, httpx.URL) else _recent_urls(str(url))
     except httpx.InvalidURL:
         # httpx's message can quote part of a password.
         raise ValueError("the URL is not valid; check its host, port and characters") from None

@@ -7,7 +7,8 @@ import ssl
 import httpx
 import trio
 
-from .connection import Connection, TcpConnection
+from .connection import Connection
+from .dialer import Dialer
 from .exchange import Exchange, within
 from .http11 import request_head
 from .pool import Origin, Pool
@@ -45,6 +46,7 @@ class Transport(httpx.AsyncBaseTransport):
     ) -> None:
         self._ssl_context = ssl_context
         self._trust_env = trust_env
+        self._dialer = Dialer()
         self._pool = Pool(max_idle, idle_expiry)
         self._active: dict[Exchange, Origin] = {}
 
@@ -83,13 +85,10 @@ class Transport(httpx.AsyncBaseTransport):
         for exchange in list(self._active):
             exchange.close()
 
-    async def _connect(self, host: str, port: int) -> Connection:
-        return await TcpConnection.open(host, port)
-
     async def _open(self, origin: Origin) -> Connection:
         scheme, host, port, hostname = origin
         try:
-            connection = await self._connect(host, port)
+            connection = await self._dialer.connect(host, port)
             if scheme == "http":
                 return connection
             try:
