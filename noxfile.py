@@ -1,5 +1,8 @@
 """`nox` lints and tests. The other sessions run by name: `nox -l` lists them."""
 
+import shutil
+from pathlib import Path
+
 import nox
 
 nox.needs_version = ">=2025.2.9"
@@ -49,3 +52,25 @@ def bench(session):
     """Time this package and its peers, side by side."""
     install(session, "bench")
     session.run("python", "-m", "tests.bench", *session.posargs)
+
+
+@nox.session(default=False)
+def real_model(session):
+    """Check LLM replies against llama.cpp's server and a small model (2 GB on disk)."""
+    folder = Path(session.virtualenv.location)
+    server = shutil.which("llama-server") or folder / "llama.cpp" / "bin" / "llama-server"
+    if not Path(server).exists():
+        if not shutil.which("micromamba"):
+            session.error("This needs llama-server on PATH, or micromamba to install it.")
+        session.run(
+            *("micromamba", "create", "--yes", "--prefix", folder / "llama.cpp"),
+            *("--override-channels", "--channel", "conda-forge", "llama.cpp=*=cpu*"),
+            external=True,
+        )
+    model = folder / "model" / "SmolLM2-135M-Instruct.gguf"
+    if not model.exists():
+        session.install("gguf>=0.19", "huggingface-hub>=1", "numpy>=2", "safetensors>=0.8")
+        session.run("python", "tests/real_model/make_gguf.py", model)
+    install(session, "test")
+    env = {"LLAMA_SERVER": str(server), "LLAMA_MODEL": str(model)}
+    session.run("pytest", "tests/real_model/check_llama_cpp.py", *session.posargs, env=env)
