@@ -101,6 +101,15 @@ async def test_a_redirect_to_another_origin_carries_no_credentials(auth, make_cl
         assert set(request.headers) == {"host", "accept", "accept-encoding", "cache-control"}
 
 
+@pytest.mark.parametrize("location", ["https:feed", "http://xn--/", "http://u:secret/x@h/"])
+async def test_a_redirect_to_an_invalid_url(location):
+    server = ScriptedServer([Status(302, {"location": location})])
+    async with server.client() as client:
+        with pytest.raises(ConnectFailed, match=r"redirected to an invalid URL; check the server$"):
+            async with open_stream(server.url, client=client):
+                pass
+
+
 async def test_a_redirect_loop(client):
     server = ScriptedServer(lambda request: [Status(302, {"location": "/"})])
     async with server.listen() as url:

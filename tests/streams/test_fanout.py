@@ -186,3 +186,15 @@ async def test_statistics(autojump_clock):
         assert (statistics.state, statistics.consumers) == ("open", 2)
         assert (statistics.events_received, statistics.bytes_received) == (3, 27)
         assert (statistics.events_buffered, second.statistics().events_buffered) == (5, 3)
+
+
+@pytest.mark.parametrize("take", ["receive", "__anext__"])
+@pytest.mark.parametrize("buffer", [1, 10, 95, 100])
+async def test_a_subscription_blocks_others_only_while_it_is_full(buffer, take, autojump_clock):
+    async with stream_of([numbered(0, 100), Event("rare", "rare"), Stall()]) as stream:
+        busy, rare = stream.subscribe("message", buffer=buffer), stream.subscribe("rare")
+        for _ in range(100 - buffer + 1):
+            assert stream.statistics().events_received <= 100
+            await getattr(busy, take)()
+        with trio.fail_after(1):
+            await rare.receive()

@@ -104,6 +104,15 @@ async def test_on_error_can_add_the_key_again_and_does_not_hammer(autojump_clock
     assert trio.current_time() > 10
 
 
+async def test_a_key_that_backs_off_holds_no_place(autojump_clock):
+    server = by_path(bad=[Status(404)], good=[Event("x")])
+    async with merge(server, ["bad"], limit=1, on_error=lambda k, e: merged.add(k, k)) as merged:
+        with trio.move_on_after(100):
+            await merged.receive()
+        merged.add("good", "good")
+        assert (await merged.receive(), trio.current_time()) == (("good", Event("x")), 100)
+
+
 async def test_add_remove_and_keep_open(autojump_clock):
     server = by_path(old=flood, new=[Event("new")])
     async with merge(server, {"k": "old"}, keep_open=True) as merged:
@@ -180,16 +189,17 @@ async def test_a_failure_that_nobody_received_is_logged(autojump_clock, caplog):
     assert "404" in caplog.text
 
 
-async def test_running_out_of_descriptors_names_the_limit():
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_running_out_of_descriptors_names_the_limit(host):
     program = """if True:
-        import resource, sys, trio, trio_sse
+        import sys, trio, trio_sse
         async def main():
             async with trio_sse.open_streams(dict.fromkeys(range(100), sys.argv[1])) as merged:
                 await merged.receive()
-        resource.setrlimit(resource.RLIMIT_NOFILE, (50, 50))
         trio.run(main)"""
     async with ScriptedServer(lambda request: [Stall()]).listen() as url:
-        command = [sys.executable, "-c", program, url]
+        command = ["sh", "-c", 'ulimit -n 50; exec "$@"', "sh", sys.executable, "-c", program]
+        command.append(url.replace("127.0.0.1", host))
         result = await trio.run_process(
             command, capture_stderr=True, check=False, stdin=subprocess.DEVNULL
         )

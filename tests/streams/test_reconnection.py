@@ -19,7 +19,9 @@ from trio_sse import (
     EventTooLarge,
     IdleTimeout,
     Reconnect,
+    Source,
     SseDecoder,
+    StreamError,
     done,
     open_stream,
 )
@@ -341,3 +343,68 @@ async def test_each_attempt_is_logged_without_secrets(autojump_clock, caplog):
         assert stream.statistics().attempts == 3
     assert [record.levelname for record in caplog.records] == ["INFO", "WARNING"]
     assert "secret" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "opening", [[Event("", "ping")] * 200, [Event("x" * 2**21)]], ids=["pings", "large"]
+)
+async def test_only_an_id_shows_that_a_server_started_over(opening, autojump_clock):
+    seen = await read(ScriptedServer([*opening, *ids(1, 2)], [*opening, *ids(3)], END))
+    assert (len(seen), seen[-1]) == (2 * len(opening) + 3, "3")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([Event("b", id="2"), Event("c"), Event("d")], [Event("c"), Event("d"), Event("e")]),
+        ([Event("b", id="2"), Event("c"), Event("d")], [Event("e")]),
+        ([Event(x, id="2") for x in "bcd"], [Event(x, id="2") for x in "bcde"]),
+    ],
+    ids=["sent again", "not sent again", "a shared id"],
+)
+async def test_events_after_the_last_id_come_once(first, second, autojump_clock):
+    assert await read(ScriptedServer([*ids(1), *first, Cut()], second, END)) == list("1bcde")
+
+
+async def test_an_empty_response_does_not_make_a_cut_good(autojump_clock):
+    await read_until(ConnectionLost, ScriptedServer([*ids(1), Cut()], [Stall(5)], ids(1)))
+
+
+async def test_an_auth_whose_channel_ended_is_no_clean_end(autojump_clock):
+    def sign(request):
+        if "last-event-id" in request.headers:
+            raise trio.EndOfChannel
+        return request
+
+    assert (await read_until(StreamError, ScriptedServer(ids(1)), auth=sign))[0] == ["1"]
+
+
+async def test_someone_elses_error_is_logged_by_its_type_alone(autojump_clock, caplog):
+    async def raise_for_status(response):
+        response.raise_for_status()
+
+    server = ScriptedServer(ids(1), [Status(500)])
+    async with (
+        server.client(event_hooks={"response": [raise_for_status]}) as client,
+        open_stream(f"{server.url}?key=secret", client=client) as stream,
+    ):
+        await stream.receive()
+        await trio.sleep(10)
+    assert caplog.messages == ["a stream failed, and no consumer received it: HTTPStatusError"]
+
+
+async def test_a_closed_client_is_not_asked_again(autojump_clock):
+    server = ScriptedServer([*ids(1), Stall()])
+    async with server.client() as client, open_stream(server.url, client=client) as stream:
+        await stream.receive()
+        await client.aclose()
+        await data_until_failure(stream, ConnectionLost)
+
+
+async def test_a_header_gives_a_source_its_id(autojump_clock):
+    server = ScriptedServer(END)
+    async with (
+        server.client() as client,
+        open_stream(Source(server.url), client=client, headers={"Last-Event-ID": "5"}),
+    ):
+        assert sent_ids(server) == ["5"]

@@ -63,7 +63,7 @@ class TcpConnection:
         self._read_size = _QUIET_READ_SIZE
 
     def wait_readable(self) -> Awaitable[None]:
-        return trio.lowlevel.wait_readable(self._socket.fileno())
+        return trio.lowlevel.wait_readable(self._socket)
 
     def receive_nowait(self) -> bytes | None:
         try:

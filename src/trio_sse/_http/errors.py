@@ -1,12 +1,17 @@
 """How a request or its response can fail. No message shows credentials, a query or a body."""
 
 import errno
+import socket
 import ssl
+import sys
 from collections.abc import Iterator
 
 import httpx
 
 from .._wire.errors import StreamError
+
+if sys.platform != "win32":
+    import resource  # Now, because importing takes a descriptor.
 
 
 class ConnectFailed(StreamError):
@@ -63,8 +68,8 @@ def connect_failed(error: Exception, url: httpx.URL) -> ConnectFailed:
     causes = list(_causes(error))
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
         advice, retryable = "to trust a private authority, use open_client(verify=context)", False
-    elif any(getattr(cause, "errno", None) in (errno.EMFILE, errno.ENFILE) for cause in causes):
-        advice = _advice_on_descriptors()
+    elif _out_of_descriptors(causes):
+        reason, advice = "too many open files", _advice_on_descriptors()
     elif is_kind(error, "PoolTimeout"):
         reason, advice = "the client's connections are all in use", "open_client() has no such cap"
     elif is_kind(error, "LocalProtocolError", "UnsupportedProtocol"):
@@ -105,11 +110,18 @@ def _reason(error: BaseException) -> str:
     return text or type(error).__name__
 
 
-def _advice_on_descriptors() -> str:
+def _out_of_descriptors(causes: list[BaseException]) -> bool:
+    # A name lookup that cannot open a file fails with some other code, so ask the system.
     try:
-        import resource
-    except ImportError:  # Windows
-        return "each stream holds a file descriptor, so open fewer at once"
+        socket.socket().close()
+    except OSError as probe:
+        causes = [*causes, probe]
+    return any(getattr(cause, "errno", None) in (errno.EMFILE, errno.ENFILE) for cause in causes)
+
+
+def _advice_on_descriptors() -> str:
+    if sys.platform == "win32":
+        return "each stream holds a socket, so open fewer at once"
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return (
         f"each stream holds a file descriptor and this process may have {limit} (RLIMIT_NOFILE), "

@@ -56,7 +56,10 @@ class Exchange(httpx.AsyncByteStream):
         while not parser.status:
             if parser.error:
                 raise parser.error
-            await within(self._read_timeout, httpx.ReadTimeout, self.connection.wait_readable())
+            try:
+                await within(self._read_timeout, httpx.ReadTimeout, self.connection.wait_readable())
+            except (OSError, trio.ClosedResourceError) as error:
+                raise httpx.ReadError("the connection or its client was closed") from error
             self._read()
         headers, parser.headers = parser.headers, []
         return httpx.Response(
@@ -155,5 +158,5 @@ class Exchange(httpx.AsyncByteStream):
             for start in range(0, len(data), READ_SIZE):
                 step = self.connection.send_all(data[start : start + READ_SIZE])
                 await within(timeout, httpx.WriteTimeout, step)
-        except OSError as error:
+        except (OSError, trio.ClosedResourceError) as error:
             raise httpx.WriteError(str(error)) from error

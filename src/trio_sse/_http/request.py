@@ -1,6 +1,7 @@
 """Sending a source's request through any httpx or httpx2 client, and following its redirects."""
 
 import functools
+import traceback
 from typing import Any
 
 import httpx
@@ -40,6 +41,11 @@ async def send(
                 request, stream=True, follow_redirects=False, **auth
             )
         except Exception as error:
+            if _is_bad_location(error):
+                raise ConnectFailed(
+                    f"{describe(request.url)} redirected to an invalid URL; check the server",
+                    retryable=False,
+                ) from None
             if not is_kind(error, "RequestError"):
                 raise
             quotes_a_header = is_kind(error, "LocalProtocolError")
@@ -87,6 +93,12 @@ def _build(client: httpx.AsyncClient, source: Source, ours: dict[bytes, bytes]) 
             fields[name] = [field for field in source.headers if field[0].lower() == name]
     request.headers = type(request.headers)([field for same in fields.values() for field in same])
     return request
+
+
+def _is_bad_location(error: Exception) -> bool:
+    # httpx builds the next request inside send(), and its errors quote the URL.
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code.co_name == "_build_redirect_request" for frame, _ in frames)
 
 
 def _origin(url: httpx.URL) -> tuple[str, bytes]:

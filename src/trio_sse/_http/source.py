@@ -51,6 +51,10 @@ def _parse_headers(headers: Headers | None) -> tuple[tuple[bytes, bytes], ...]:
     return tuple(parsed)
 
 
+def _id_in(headers: tuple[tuple[bytes, bytes], ...]) -> str:
+    return next((value.decode() for name, value in headers if name.lower() == b"last-event-id"), "")
+
+
 @attrs.frozen(repr=False, weakref_slot=False)
 class Source:
     """What to request, and how to read it. Raises `ValueError` for what could not be sent.
@@ -81,7 +85,7 @@ class Source:
 
     @last_event_id.default
     def _from_the_header(self) -> str:
-        return httpx.Headers(self.headers).get("last-event-id", "") if self.headers else ""
+        return _id_in(self.headers)
 
     @method.default
     def _post_if_there_is_a_body(self) -> str:
@@ -133,4 +137,7 @@ def as_source(source: SourceLike, options: SourceOptions) -> Source:
     changes: dict[str, Any] = dict(options)
     if source.method == "GET" and any(changes.get(k) is not None for k in ("json", "content")):
         changes.setdefault("method", "POST")
+    if "headers" in changes:
+        changes["headers"] = _parse_headers(changes["headers"])
+        changes.setdefault("last_event_id", _id_in(changes["headers"]) or source.last_event_id)
     return attrs.evolve(source, **changes)

@@ -32,5 +32,5 @@ async def send_guarded(
 
     request.extensions = {**request.extensions, "trace": trace}
     with trio.CancelScope() as guard:
-        response = await client.send(request, **options)
-    return response
+        return await client.send(request, **options)
+    raise AssertionError("the guard only shields, and is never cancelled")

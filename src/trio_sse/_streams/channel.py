@@ -1,7 +1,8 @@
 """Receiving one item at a time from something that produces them by the batch."""
 
+import abc
 from collections import deque
-from typing import Protocol, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, current_task
@@ -11,14 +12,26 @@ T = TypeVar("T")
 ITEMS_PER_TURN = 32
 
 
-class Supply(Protocol[T]):
-    ready: deque[T]
+class Supply(abc.ABC, Generic[T]):
+    """Where a `BatchedChannel` gets its items."""
 
+    def __init__(self) -> None:
+        self.ready: deque[T] = deque()
+        self.credit = 0
+        """How many more items `async for` may take without yielding or calling `taken`."""
+        self.watching = False
+        """Whether to call `taken`."""
+
+    @abc.abstractmethod
     def refill(self) -> bool:
         """Fill the empty `ready` if that needs no waiting, and return whether it did."""
 
+    @abc.abstractmethod
     async def wait(self) -> None:
         """Checkpoint, and block until `ready` is filled or can be; or raise how it all ended."""
+
+    def taken(self) -> None:
+        """Learn that items have left `ready`."""
 
 
 class BatchedChannel(trio.abc.ReceiveChannel[T]):
@@ -27,7 +40,6 @@ class BatchedChannel(trio.abc.ReceiveChannel[T]):
     def __init__(self, supply: Supply[T]) -> None:
         self._supply = supply
         self._ready = supply.ready
-        self._credit = 0
 
     async def receive(self) -> T:
         """Return the next item, blocking until there is one. A full checkpoint.
@@ -39,17 +51,17 @@ class BatchedChannel(trio.abc.ReceiveChannel[T]):
         await (checkpoint() if ready or supply.refill() else supply.wait())
         while not (ready or supply.refill()):
             await supply.wait()
-        return ready.popleft()
+        return self._take()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
         """Like `receive`, but while items are ready it yields to other tasks only every 32."""
-        ready = self._ready
-        available = ready or self._supply.refill()
-        if available and self._credit:
-            self._credit -= 1
+        ready, supply = self._ready, self._supply
+        available = ready or supply.refill()
+        if available and supply.credit > 0:
+            supply.credit -= 1
             try:
                 # What checkpoint_if_cancelled() looks at, for a third of the cost of calling it.
                 maybe_cancelled = current_task()._cancel_status.effectively_cancelled
@@ -59,10 +71,16 @@ class BatchedChannel(trio.abc.ReceiveChannel[T]):
                 await checkpoint_if_cancelled()
             return ready.popleft()
         try:
-            await (checkpoint() if available else self._supply.wait())
-            while not (ready or self._supply.refill()):
-                await self._supply.wait()
+            await (checkpoint() if available else supply.wait())
+            while not (ready or supply.refill()):
+                await supply.wait()
         except trio.EndOfChannel:
             raise StopAsyncIteration from None
-        self._credit = ITEMS_PER_TURN - 1
-        return ready.popleft()
+        supply.credit = ITEMS_PER_TURN - 1
+        return self._take() if supply.watching else ready.popleft()
+
+    def _take(self) -> T:
+        item = self._ready.popleft()
+        if self._supply.watching:
+            self._supply.taken()
+        return item

@@ -6,9 +6,8 @@ import attrs
 import trio
 
 from .._wire.event import Event
-from .._wire.log import logger
 from .._wire.reader import CONTINUE, STOP, Flow
-from .errors import SlowConsumer
+from .errors import SlowConsumer, log_unreceived
 from .mailbox import DEFAULT_BUFFER, Mailbox, Meter, weigh
 
 Overflow = Literal["wait", "drop_oldest", "disconnect"]
@@ -104,7 +103,7 @@ class Fanout(Meter):
         mailbox: Mailbox[Event] = Mailbox(DEFAULT_BUFFER, on_demand)
         return mailbox
 
-    def subscribe(self, names: tuple[str, ...], buffer: float, overflow: Overflow) -> Consumer:
+    def subscribe(self, names: tuple[str, ...], buffer: int, overflow: Overflow) -> Consumer:
         if self.direct and not self.hung_up:
             raise RuntimeError("this stream is read directly; use subscribe() for every consumer")
         if overflow not in get_args(Overflow):
@@ -182,7 +181,7 @@ class Fanout(Meter):
     def _log_unseen_failure(self) -> None:
         if self._failure and not self._failure_seen:
             self._failure_seen = True
-            logger.warning("a stream failed, and no consumer received it: %r", self._failure)
+            log_unreceived(self._failure)
 
 
 def _raise_slow_consumer() -> NoReturn:

@@ -1,6 +1,6 @@
 """The buffers of merged streams: a lane for each, served in turn, within one budget of bytes."""
 
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from itertools import repeat
 from typing import Any
@@ -9,7 +9,7 @@ import trio
 
 from .._wire.event import Event
 from .._wire.reader import CONTINUE, Flow
-from .channel import ITEMS_PER_TURN
+from .channel import ITEMS_PER_TURN, Supply
 from .mailbox import MAX_BUFFER_SIZE, Meter
 from .upstream import Upstream
 
@@ -59,7 +59,7 @@ class Lane(Meter):
 
     def finish(self, failure: Exception | None) -> None:
         self.finished, self.failure = True, failure
-        if not self.events:
+        if not (self.events or self.scope.cancel_called):
             self._road.enter(self)
 
     def clear(self) -> None:
@@ -71,28 +71,29 @@ class Lane(Meter):
             self._drained = None
 
 
-class Road:
+class Road(Supply[tuple[Any, Event]]):
     """A supply of `(key, event)`. `on_finished` is called once a lane's events are all received."""
 
     def __init__(self, on_finished: Callable[[Lane], None], is_over: Callable[[], bool]) -> None:
-        self.ready: deque[tuple[Any, Event]] = deque()
+        super().__init__()
         self.size = 0
         self.closed = False
         self.receivers = trio.lowlevel.ParkingLot()
         self._on_finished = on_finished
         self._is_over = is_over
-        self._turns: deque[Lane] = deque()
+        self._turns: OrderedDict[Lane, None] = OrderedDict()
         self._holding_a_read = trio.lowlevel.ParkingLot()
         self._wanting_to_read = trio.lowlevel.ParkingLot()
 
     def enter(self, lane: Lane) -> None:
         if not self._turns:
             self.receivers.unpark_all()
-        self._turns.append(lane)
+        self._turns[lane] = None
 
     def discard(self, lane: Lane) -> None:
         lane.scope.cancel()
         lane.clear()
+        self._turns.pop(lane, None)
         kept = [item for item in self.ready if item[0] is not lane.key]
         self.ready.clear()
         self.ready.extend(kept)
@@ -132,11 +133,16 @@ class Road:
     def _serve_one_round(self) -> None:
         ready, turns = self.ready, self._turns
         share = max(1, ITEMS_PER_TURN // len(turns))
-        for _ in range(len(turns)):
-            lane = turns.popleft()
+        for _ in range(ITEMS_PER_TURN):
+            if not turns or len(ready) >= ITEMS_PER_TURN:
+                break
+            lane, _ = turns.popitem(last=False)
             if not (events := lane.events):
-                if lane.finished and not lane.scope.cancel_called:
-                    self._on_finished(lane)
+                if ready:  # Its last events may be among them, and its end must come after those.
+                    self._turns[lane] = None
+                    self._turns.move_to_end(lane, last=False)
+                    break
+                self._on_finished(lane)
                 continue
             if share == 1 or len(events) == 1:
                 ready.append((lane.key, events.pop()))
@@ -144,7 +150,7 @@ class Road:
                 ready.extend(zip(repeat(lane.key), events[: -share - 1 : -1]))
                 del events[-share:]
             if events or lane.finished:
-                turns.append(lane)
+                turns[lane] = None
             if not events:
                 lane.clear()
 

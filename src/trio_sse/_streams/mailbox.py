@@ -1,14 +1,14 @@
 """One consumer's buffer: a memory channel of batches, bounded in items and in bytes."""
 
 import math
-from collections import deque
 from collections.abc import Callable
-from typing import Generic, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 import trio
 
 from .._http.connection import MAX_READ_SIZE
 from .._wire.event import Event
+from .channel import Supply
 
 T = TypeVar("T")
 
@@ -42,20 +42,19 @@ class Meter:
         return size if size <= 2 * MAX_READ_SIZE else weigh(events)  # It may be mostly pings.
 
 
-class Mailbox(Generic[T]):
+class Mailbox(Supply[T]):
     """`put` always succeeds: what to do about `full` is the sender's policy.
 
     The oldest batch moves from the channel to `ready`, where the consumer takes it apart.
-    `on_demand` is called at the first receive, and when a batch is used up after a `put` that
-    filled the mailbox.
+    `on_demand` is called at the first receive, and whenever the mailbox stops being full.
     """
 
-    def __init__(self, capacity: float, on_demand: Callable[[], None]) -> None:
-        self.ready: deque[T] = deque()
+    def __init__(self, capacity: int, on_demand: Callable[[], object]) -> None:
+        super().__init__()
         self.closed = False
         self._capacity = capacity
         self._on_demand = on_demand
-        self._report_demand = True
+        self._first_receive = True
         self._send, self._batches = trio.open_memory_channel[tuple[list[T], int]](math.inf)
         self._queued = 0  # Items that have not reached `ready`.
         self._size = 0  # Bytes of those, and of the batch in `ready`.
@@ -78,7 +77,7 @@ class Mailbox(Generic[T]):
         self._size += size
         self._send.send_nowait((items, size))
         if full := self.full:
-            self._report_demand = True
+            self.watching, self.credit = True, 0
         return full
 
     def end(self, raise_failure: Callable[[], NoReturn] | None = None) -> None:
@@ -108,13 +107,26 @@ class Mailbox(Generic[T]):
     def refill(self) -> bool:
         self._size -= self._ready_size
         self._ready_size = 0
-        if self._report_demand and not self.full and not self.closed:
+        if self._first_receive and not self.closed:
             self._on_demand()
-            self._report_demand = False
+            self._first_receive = False
         if not self._queued or self._receiving:
             return False
         self._unpack(*self._batches.receive_nowait())
         return True
+
+    def taken(self) -> None:
+        if not self.ready:
+            self._size -= self._ready_size
+            self._ready_size = 0
+        if not self.full:
+            self.watching = False
+            self._on_demand()
+        else:  # Hear of the take that makes room, or that ends the batch and so frees its bytes.
+            surplus = len(self) - self._capacity
+            self.credit = min(
+                self.credit, len(self.ready) - 1, surplus if surplus >= 0 else self.credit
+            )
 
     def raise_why_empty(self) -> NoReturn:
         if self.closed:

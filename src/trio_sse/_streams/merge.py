@@ -13,8 +13,8 @@ from .._http.backoff import Reconnect, delay
 from .._http.client import open_client
 from .._http.source import SourceLike, as_source
 from .._wire.event import Event
-from .._wire.log import logger
 from .channel import BatchedChannel
+from .errors import log_unreceived
 from .lanes import Lane, Road
 from .nursery import open_hidden_nursery
 from .remote import RemoteUpstream
@@ -93,7 +93,7 @@ class MergedStreams(BatchedChannel[tuple[K, Event]], Generic[K]):
             self._queued.pop(lane, None)
             self._road.discard(lane)
             if lane.failure:
-                logger.warning("a stream failed, and no consumer received it: %r", lane.failure)
+                log_unreceived(lane.failure)
             if lane.finished:
                 self._free_place(lane)
 
@@ -137,6 +137,18 @@ class MergedStreams(BatchedChannel[tuple[K, Event]], Generic[K]):
         lane = self._lanes[key] = Lane(key, upstream, self._road)
         if (failed := self._being_reported) and failed.key == key:
             lane.failures = 1 if failed.events_received else failed.failures + 1
+            self._nursery.start_soon(self._queue_after_back_off, lane)
+        else:
+            self._queue(lane)
+
+    async def _queue_after_back_off(self, lane: Lane) -> None:
+        with lane.scope:
+            await trio.sleep(delay(_AFTER_ON_ERROR, lane.failures - 1, None, None))
+        if not lane.scope.cancel_called:
+            lane.scope = trio.CancelScope()
+            self._queue(lane)
+
+    def _queue(self, lane: Lane) -> None:
         self._queued[lane] = None
         self._start_queued()
 
@@ -152,8 +164,6 @@ class MergedStreams(BatchedChannel[tuple[K, Event]], Generic[K]):
 
     async def _read(self, lane: Lane) -> None:
         with lane.scope:
-            if lane.failures:
-                await trio.sleep(delay(_AFTER_ON_ERROR, lane.failures - 1, None, None))
             lane.finish(await lane.upstream.run(lane, lane.upstream.open))
         if lane.scope.cancel_called:
             self._free_place(lane)

@@ -1,7 +1,5 @@
 """The payloads of an open response, for code that wants strings and no task of ours."""
 
-from collections import deque
-
 import httpx
 import trio
 
@@ -10,7 +8,7 @@ from .._http.checks import check
 from .._wire.decoders import BLANKS, Decoder, JsonLinesDecoder, SseDecoder
 from .._wire.event import Event
 from .._wire.reader import CONTINUE, EventReader, Flow
-from .channel import BatchedChannel
+from .channel import BatchedChannel, Supply
 
 
 def sse_events(response: httpx.Response) -> "Payloads":
@@ -43,11 +41,11 @@ class Payloads(BatchedChannel[str]):
         await trio.lowlevel.checkpoint()
 
 
-class _Puller:
+class _Puller(Supply[str]):
     """Reads the response in the consumer's own task."""
 
     def __init__(self, response: httpx.Response, decoder: Decoder) -> None:
-        self.ready: deque[str] = deque()
+        super().__init__()
         self._reader = EventReader(self, decoder)
         self._response = response
         self._body: Body | None = None

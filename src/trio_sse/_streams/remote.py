@@ -10,7 +10,7 @@ from .._http.client import open_client
 from .._http.errors import ConnectFailed, ConnectionLost, IdleTimeout, describe, is_kind
 from .._http.request import send
 from .._http.source import Source
-from .._wire.decoders import Decoder
+from .._wire.decoders import Decoder, SseDecoder
 from .._wire.errors import StreamError
 from .._wire.log import logger
 from .._wire.reader import STOP, Flow
@@ -48,9 +48,10 @@ class RemoteUpstream(Upstream):
 
     async def feed(self, outlet: Outlet) -> None:
         ledger = Ledger(outlet, strict=self._cautious)
-        cut: StreamError | None = None
+        # How the last response that brought anything ended.
+        standing_cut: StreamError | None = None
+        unterminated = None
         while self.response and self.response.status_code != 204:
-            earlier_cut, unterminated = cut, ledger.unterminated
             before, opened_at = (ledger.last, self._last_event_id), trio.current_time()
             flow, cut = await self._read_response(outlet, ledger)
             lasted = trio.current_time() - opened_at
@@ -58,13 +59,15 @@ class RemoteUpstream(Upstream):
             gave_nothing = not (progress or cut or ledger.unterminated) and lasted < _AT_ONCE
 
             if ledger.started_over or (self._cautious and gave_nothing):
-                # The server does not resume, so the response before this one was the whole story.
-                if earlier_cut and not ledger.said_done:
-                    raise self._not_resumed() from earlier_cut
+                # The server does not resume, so what came before was the whole story.
+                if standing_cut and not ledger.said_done:
+                    raise self._not_resumed() from standing_cut
                 ledger.unterminated = unterminated
             elif flow is STOP:
                 return
-            elif self._may_reconnect(ledger) and (cut or not ledger.said_done):
+            elif self._may_reconnect() and (cut or not ledger.said_done):
+                if progress or self.attempts == 1:
+                    standing_cut, unterminated = cut, ledger.unterminated
                 if progress or lasted >= _SETTLED:
                     self._fruitless = self._waits = 0
                 await self._reconnect(cut)
@@ -82,9 +85,10 @@ class RemoteUpstream(Upstream):
             if self._owns_client:
                 await close_shielded(self._client)
 
-    def _may_reconnect(self, ledger: Ledger) -> bool:
+    def _may_reconnect(self) -> bool:
         if self._cautious:
-            return self.source.method == "GET" and bool(self._last_event_id)
+            has_id = bool(self._last_event_id) and isinstance(self._decoder, SseDecoder)
+            return has_id and self.source.method == "GET"
         return bool(self.source.reconnect)
 
     def _is_transient(self, error: StreamError) -> bool:
@@ -116,7 +120,7 @@ class RemoteUpstream(Upstream):
         finally:
             if self._decoder.last_event_id != INHERITED:
                 self._last_event_id = self._decoder.last_event_id
-            await super().aclose()
+            await self._close_body()
 
     async def _reconnect(self, error: StreamError | None) -> None:
         """Return with a new response open. `error` is None after a clean end."""
@@ -138,7 +142,12 @@ class RemoteUpstream(Upstream):
             log = logger.warning if error else logger.info
             reason = error.summary if error else f"the stream from {url} ended"
             log("%s; reconnecting in %.2f s (attempt %d)", reason, seconds, self._fruitless + 1)
-            await trio.sleep(seconds)
+            if not self._client.is_closed:
+                await trio.sleep(seconds)
+            if self._client.is_closed:
+                raise ConnectionLost(
+                    f"the client was closed under the stream from {url}; close the stream first"
+                ) from error
             try:
                 return await self._attempt()
             except StreamError as failure:

@@ -27,7 +27,7 @@ class _Receiver(BatchedChannel[Event]):
         """Like `receive`, but raises `trio.WouldBlock` where that would block."""
         if not (self._ready or self._mailbox.refill()):
             self._mailbox.raise_why_empty()
-        return self._ready.popleft()
+        return self._take()
 
     def _when_dropped(self, hang_up: Callable[..., None], *args: object) -> None:
         # The collector can run anywhere, in any thread, so Trio has to make the call.

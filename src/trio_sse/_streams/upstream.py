@@ -11,6 +11,7 @@ from .._http.checks import check, framing_of
 from .._wire.decoders import Decoder, SseDecoder
 from .._wire.event import Event
 from .._wire.reader import EventReader, EventSink, Flow
+from .errors import as_failure
 
 State = Literal["connecting", "open", "reconnecting", "ended", "failed", "closed"]
 
@@ -61,13 +62,16 @@ class Upstream(abc.ABC):
                 await self.aclose()
             state = "ended"
         except Exception as error:
-            state, self.last_error = "failed", error
-            return error
+            state, self.last_error = "failed", as_failure(error)
+            return self.last_error
         finally:
             self.state = state
         return None
 
     async def aclose(self) -> None:
+        await self._close_body()
+
+    async def _close_body(self) -> None:
         body, self._body = self._body, None
         if body:
             await body.aclose()

@@ -79,6 +79,7 @@ class Decoder(abc.ABC):
 
     def reset(self, last_event_id: str = "") -> None:
         """Discard unfinished input, to read a new response that resumes from `last_event_id`."""
+        self.last_event_id = last_event_id
         self._lines.reset()
         self._held.clear()
 
@@ -113,8 +114,7 @@ class SseDecoder(Decoder):
     _reads_before_next_run = 0
 
     def reset(self, last_event_id: str = "") -> None:
-        super().reset()
-        self.last_event_id = last_event_id
+        super().reset(last_event_id)
         self._name, self._pending_id = "message", None
 
     def parse(self, text: str, try_run: bool = True) -> list[Event]:
