@@ -7,6 +7,7 @@ import pytest
 import trio
 
 from tests.cli.command import read_until, run, started
+from tests.llm.replies import chat, sse
 from tests.scripted import Cut, ScriptedServer, Stall, Status
 from tests.support import flood, free_port
 from trio_sse import Event
@@ -136,3 +137,12 @@ async def test_on_a_terminal(format):
     assert not {"\x07", "\x9b", "\x7f", "\u202e"} & set(shown)
     assert "503 Service Unavailable; reconnecting" in shown
     assert "1 events" in shown
+
+
+async def test_a_models_answer():
+    body = sse(chat(content="Hel"), chat(content="lo"))
+    async with ScriptedServer([body, sse("[DONE]")]).listen() as url:
+        assert await run("tail", url, "--json", "{}", "--llm", "OpenAIChat") == (0, "Hello\n", "")
+    status, output, errors = await run("tail", "--llm", "openai-chat", stdin=body.encode())
+    assert (status, output) == (1, "Hello\n")
+    assert "ended before the reply did" in errors

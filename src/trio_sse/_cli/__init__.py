@@ -27,8 +27,11 @@ def main(argv: list[str] | None = None) -> int:
         status = 1
     except* KeyboardInterrupt:
         status = 130
-    except* BrokenPipeError:
-        # The reader has all that it wants. Python would try to flush again at exit, and complain.
+    except* OSError as group:
+        # Python would try to flush again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
+        if not isinstance(error := group.exceptions[0], BrokenPipeError):  # As after `| head`.
+            complain(str(error))
+            status = 1
     return status

@@ -1,10 +1,11 @@
 """Telling a URL from a saved stream, and reading the latter."""
 
+import contextlib
 import io
 import os
 import re
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 from trio.to_thread import run_sync
 
@@ -14,7 +15,7 @@ from .._streams.upstream import GivenUpstream, Outlet
 from .terminal import CommandError
 
 _LIKE_SSE = re.compile(rb"(\xef\xbb\xbf)?\s*(\Z|:|retry:|id:|event:)")
-_LIKE_A_HOST = re.compile(r"(localhost|[^/]*:\d+|[\w-]+(\.[\w-]+)+/.*)(/.*)?")
+_LIKE_A_HOST = re.compile(r"([^/]+@[^/]+|localhost|[^/]*:\d+|[\w-]+(\.[\w-]+)+(?=[/?]))([/?].*)?")
 
 
 def is_url(argument: str) -> bool:
@@ -42,15 +43,21 @@ class SavedStream(GivenUpstream):
             )
 
     async def _read(self) -> AsyncIterator[bytes]:
-        try:
-            # A pipe can block in either call for ever, so cancelling leaves the thread behind.
-            with await run_sync(_open, self._path, abandon_on_cancel=True) as file:
-                fd = file.fileno()
-                while chunk := await run_sync(os.read, fd, MAX_READ_SIZE, abandon_on_cancel=True):
-                    self._start = self._start or chunk[:64]
-                    yield chunk
-        except OSError as error:
-            raise CommandError(f"cannot read {self._path}: {error.strerror}") from None
+        async with contextlib.aclosing(read_saved(self._path)) as chunks:
+            async for chunk in chunks:
+                self._start = self._start or chunk[:64]
+                yield chunk
+
+
+async def read_saved(path: str) -> AsyncGenerator[bytes, None]:
+    try:
+        # A pipe can block in either call for ever, so cancelling leaves the thread behind.
+        with await run_sync(_open, path, abandon_on_cancel=True) as file:
+            fd = file.fileno()
+            while chunk := await run_sync(os.read, fd, MAX_READ_SIZE, abandon_on_cancel=True):
+                yield chunk
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _open(path: str) -> io.FileIO:

@@ -17,10 +17,11 @@ _RATE_WINDOW = 8  # Intervals.
 class StatusLine(logging.Handler):
     """Shown only when both outputs are a terminal, where we know what else is on the line."""
 
-    def __init__(self, *, verbose: bool) -> None:
+    def __init__(self, *, verbose: bool, wanted: bool) -> None:
         super().__init__()
         self.events = 0
-        self._shown = sys.stdout.isatty() and sys.stderr.isatty() and os.getenv("TERM") != "dumb"
+        on_terminal = sys.stdout.isatty() and sys.stderr.isatty() and os.getenv("TERM") != "dumb"
+        self._shown = wanted and on_terminal
         self._logs = verbose or sys.stderr.isatty()
         self._text = ""
 

@@ -12,6 +12,7 @@ from .._http.errors import describe
 from .._http.source import SourceOptions
 from .._streams.nursery import open_hidden_nursery
 from .._wire.log import logger
+from .answer import DIALECTS, dialect_name, print_answer
 from .formats import FORMATS, Batch
 from .inputs import SavedStream, is_url
 from .request import add_request_arguments, make_client, make_source, request_options
@@ -28,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-e", "--event", action="append", metavar="NAME", help="only events with this name")
     add("-n", "--count", type=_positive, help="hang up after printing this many events")
     add("-f", "--format", choices=FORMATS, help="readable on a terminal, and otherwise json")
+    add("--llm", choices=DIALECTS, type=dialect_name, help="print a model's answer as text")
     add("--reconnect", choices=_RECONNECT, default="auto", help="auto: a GET that has event ids")
     add("-v", "--verbose", action="store_true", help="report every reconnection on stderr")
     add_request_arguments(parser)
@@ -36,7 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.inputs and sys.stdin.isatty():
         raise CommandError("name a URL or a file, or pipe a stream in")
-    status = StatusLine(verbose=arguments.verbose)
+    if arguments.llm and (
+        arguments.inputs[1:] or arguments.event or arguments.count or arguments.format
+    ):
+        raise CommandError("--llm takes one input, and no --event, --count or --format")
+    status = StatusLine(verbose=arguments.verbose, wanted=not arguments.llm)
     logger.addHandler(status)
     logger.setLevel(logging.INFO if arguments.verbose else logging.WARNING)
     try:
@@ -55,9 +61,12 @@ async def _tail(arguments: argparse.Namespace, status: StatusLine) -> int:
         open_streams({}, client=client) as streams,
         open_hidden_nursery() as nursery,
     ):
-        for argument in arguments.inputs or ["-"]:
-            _add(streams, argument, options)
         nursery.start_soon(raise_when_pipe_closes)
+        inputs = arguments.inputs or ["-"]
+        if arguments.llm:
+            return await print_answer(inputs[0], arguments.llm, client, options)
+        for argument in inputs:
+            _add(streams, argument, options)
         nursery.start_soon(status.follow, streams)
         return await _print_events(streams, arguments, status)
 

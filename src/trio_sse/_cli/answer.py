@@ -1,0 +1,69 @@
+"""`tail --llm`: a model's answer, as text."""
+
+import contextlib
+import sys
+
+import httpx
+
+from .. import EventReader, Flow, llm
+from .._http.source import SourceOptions
+from .inputs import is_url, read_saved
+from .request import make_source
+from .terminal import complain, escape_controls, write
+
+DIALECTS: dict[str, type[llm.Dialect]] = {
+    "openai-chat": llm.OpenAIChat,
+    "openai-responses": llm.OpenAIResponses,
+    "anthropic": llm.Anthropic,
+    "gemini": llm.Gemini,
+    "ollama": llm.Ollama,
+    "deltas": llm.Deltas,
+}
+
+
+def dialect_name(text: str) -> str:
+    """Accept OpenAIChat and openai_chat too."""
+    letters = text.lower().replace("-", "").replace("_", "")
+    return next((name for name in DIALECTS if name.replace("-", "").startswith(letters)), text)
+
+
+async def print_answer(
+    argument: str, dialect_name: str, client: httpx.AsyncClient, options: SourceOptions
+) -> int:
+    """Text goes to standard output; tool calls and a refusal, to standard error."""
+    dialect, last = DIALECTS[dialect_name](), "\n"
+
+    def show(*pieces: llm.Piece) -> None:
+        nonlocal last
+        if text := "".join(piece.text for piece in pieces if isinstance(piece, llm.Text)):
+            write(escape_controls(text) if sys.stdout.isatty() else text)
+            last = text[-1]
+
+    try:
+        if is_url(argument):
+            async with llm.open_reply(
+                make_source(argument, options), dialect, client=client
+            ) as pieces:
+                async for piece in pieces:
+                    show(piece)
+        else:
+            reader, dialect.pieces = EventReader(dialect), []
+            async with contextlib.aclosing(read_saved(argument)) as chunks:
+                async for chunk in chunks:
+                    flow = reader.feed(chunk)
+                    show(*dialect.pieces)
+                    dialect.pieces.clear()
+                    if flow is Flow.Stop:
+                        break
+            reader.finish()
+            show(*dialect.pieces)
+    finally:
+        if last != "\n":
+            write("\n")
+
+    reply = dialect.result()
+    for call in reply.tool_calls:
+        complain(f"tool call: {call.name}({call.raw_arguments})")
+    if reply.refusal:
+        complain(f"refused: {reply.refusal}")
+    return 1 if reply.refusal else 0

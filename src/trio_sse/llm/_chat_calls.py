@@ -1,0 +1,118 @@
+"""Which tool call does this fragment belong to?
+
+OpenAI says by `index`. Its imitators leave the index out, always send 0 or start anywhere, and
+repeat or change ids and names. So a fragment continues the call that its id or index points to,
+or else the latest, unless it is evidently the head of a new one.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ._drafts import CallDraft, join
+
+_STANDARD = {"index", "id", "type", "function"}
+
+
+class CallSorter:
+    def __init__(self, open_call: Callable[[object, str], CallDraft]) -> None:
+        self.extras: dict[CallDraft, dict[str, Any]] = {}  # Such as a thought signature.
+        self._open_call = open_call
+        self._by_id: dict[str, CallDraft] = {}
+        self._by_index: dict[object, CallDraft] = {}
+        self._latest: CallDraft | None = None
+        self._ids_change = False
+        self._named_again: CallDraft | None = None
+
+    def take(self, fragment: dict[str, Any]) -> None:
+        function = fragment.get("function") or {}
+        index, name = fragment.get("index"), function.get("name") or ""
+        id = "" if fragment.get("id") is None else str(fragment["id"])
+        arguments = function.get("arguments")
+
+        call = self._find(index, id, name)
+        if call and (name or call is self._named_again):
+            name = name or call.name
+            if self._heads_new_call(call, id, name, arguments):
+                call = None
+            self._named_again = call if not (id or arguments) else None
+        if call is None:
+            call = self._open_call(id, name)
+        elif name != call.name and name and not (call.name and call.parts):
+            # The name itself may come late, in pieces, or as growing prefixes.
+            call.name = name if name.startswith(call.name) else call.name + name
+        call.id = call.id or id
+        self._ids_change |= id not in ("", call.id)
+        self._latest = self._by_index[index] = call
+        if id:
+            self._by_id[id] = call
+        if not _STANDARD.issuperset(fragment):
+            extras = {
+                key: value for key, value in fragment.items() if value and key not in _STANDARD
+            }
+            self.extras.setdefault(call, {}).update(extras)
+
+        if _starts_object(arguments) and call.looks_whole() and _supersedes(call, arguments):
+            call.replace(arguments)
+        elif arguments or not call.parts:
+            call.add(arguments)
+
+    def _find(self, index: object, id: str, name: str) -> CallDraft | None:
+        at_index = self._by_index.get(index) if index is not None else None
+        if id in self._by_id:
+            # Parallel calls may all have one id.
+            if at_index and at_index.id == id:
+                return at_index
+            return None if name and index is not None and not at_index else self._by_id[id]
+        if at_index or index is None:
+            return at_index or self._latest
+        unfinished = self._latest and not self._latest.looks_whole()
+        return self._latest if unfinished and not (id or name) else None
+
+    def _heads_new_call(self, call: CallDraft, id: str, name: str, arguments: Any) -> bool:
+        if not call.name:
+            return False
+        if id and call.id and id != call.id:
+            # Unless every fragment has a new id, and this one carries the same call on.
+            if name != call.name or call.looks_whole() or not arguments:
+                return True
+            if call.parts:
+                return _starts_object(arguments) and not self._ids_change
+            return _is_whole(arguments)
+        if not call.looks_whole():
+            return (
+                name != call.name and not (call.id or call.parts) and not name.startswith(call.name)
+            )
+        if name != call.name:
+            return not id or _starts_object(arguments)
+        if not _starts_object(arguments):
+            return False
+        return not call.id or not _supersedes(call, arguments)
+
+
+def _starts_object(arguments: Any) -> bool:
+    return (
+        arguments.lstrip()[:1] == "{" if isinstance(arguments, str) else isinstance(arguments, dict)
+    )
+
+
+def _as_draft(arguments: Any) -> CallDraft:
+    draft = CallDraft("", "")
+    draft.add(arguments)
+    return draft
+
+
+def _is_whole(arguments: Any) -> bool:
+    return _as_draft(arguments).looks_whole()
+
+
+def _supersedes(call: CallDraft, arguments: Any) -> bool:
+    """Whether an empty placeholder came first, or the whole is being repeated."""
+    if call.parts == ["{}"]:
+        return True
+    (text,) = _as_draft(arguments).parts
+    # The cheap tests first: joining on every fragment would be quadratic.
+    return (
+        len(call.parts) <= len(text)
+        and len(call.parts[0]) <= len(text)
+        and join(call.parts) == text
+    )

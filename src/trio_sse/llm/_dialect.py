@@ -1,0 +1,227 @@
+"""What every dialect shares: payloads in; text, tool calls, usage and the end out."""
+
+import abc
+import json
+from collections.abc import Callable
+from typing import Any, ClassVar, NoReturn
+
+import attrs
+
+from .._wire.decoders import Decoder
+from .._wire.event import Event
+from .._wire.reader import CONTINUE, STOP, Flow
+from ._drafts import CallDraft, TextDraft, join, mend
+from ._errors import BadPayload, ProviderError, ReplyError, Truncated, reports_error
+from ._framing import BARE, ChunkDecoder
+from ._json import parse
+from ._reply import Piece, Reasoning, Reply, Text
+
+_WRONG_SHAPE = (AttributeError, TypeError, LookupError, ValueError)
+
+
+class Dialect(abc.ABC):
+    """An `EventSink` that puts one reply together from one provider's events. It does no I/O.
+
+    `absorb` never raises: it answers `Flow.Stop` at the end or at a fault, and `result` tells
+    which. A subclass implements `take`, and there calls the methods below it.
+    """
+
+    decoder: ClassVar[Callable[[], Decoder]] = ChunkDecoder
+    """The framing."""
+
+    def __init__(self) -> None:
+        self.pieces: list[Piece] | None = None
+        """If this is a list, pieces are appended to it as they arrive."""
+        self.complete = False
+        """Whether the reply would count as whole if the stream ended here."""
+        self.stopped = False
+        """Whether the end marker or a fault has come, after which nothing counts."""
+        self.finish_reason: str | None = None
+        self.input_tokens: int | None = None
+        self.output_tokens: int | None = None
+        self.calls: list[CallDraft] = []
+        self._text, self._reasoning = TextDraft(), TextDraft()
+        self._refusal: list[str] = []
+        self._fault: Callable[[Reply], ReplyError] | None = None
+
+    def absorb(self, event: Event) -> Flow:
+        """Take one event."""
+        if self.stopped:
+            return STOP
+        name = event.event
+        try:
+            try:
+                payload = parse(event.data)
+            except ValueError:
+                self._take_text(event)
+            else:
+                if type(payload) is not dict:
+                    self._take_value(payload, event)
+                elif name == "error" or self._is_error(payload, name):
+                    self.fail(payload)
+                else:
+                    self.take(payload, name)
+        except RecursionError:
+            self._reject(event.data, "is nested too deeply")
+        except _WRONG_SHAPE:
+            self._reject(event.data, f"is not what {type(self).__name__} expects")
+        return STOP if self.stopped else CONTINUE
+
+    def result(self) -> Reply:
+        """Return the reply, once the stream has ended.
+
+        Raises `ProviderError`, `BadPayload` or `Truncated`, each with the partial `.reply`.
+        """
+        if self.complete and not self._fault:
+            try:
+                for call in self.calls:
+                    self.close_call(call)
+            except RecursionError:
+                self._reject(join(call.parts), "is nested too deeply")
+            else:
+                return self.so_far()
+        self._raise_fault()
+
+    def so_far(self) -> Reply:
+        """Return what has arrived, whole or not."""
+        reply = Reply(
+            text="".join(self._text.parts),
+            reasoning="".join(self._reasoning.parts),
+            refusal=join(self._refusal) or None,
+            tool_calls=[call.so_far() for call in self.calls],
+            finish_reason=self.finish_reason,
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            message=None,
+        )
+        return attrs.evolve(reply, message=self.message(reply))
+
+    # For a subclass to implement.
+
+    @abc.abstractmethod
+    def take(self, payload: dict[str, Any], name: str) -> None:
+        """Take the JSON object of an event called `name`. Ignore what is unknown.
+
+        An `AttributeError`, `TypeError`, `LookupError` or `ValueError` becomes `BadPayload`.
+        """
+
+    def knows(self, name: str) -> bool:
+        """Whether an event of this name must hold JSON, and may hold an error."""
+        return name == "message"
+
+    def message(self, reply: Reply) -> Any:
+        """Return the assistant's turn in the provider's form."""
+        return {"role": "assistant", "content": reply.text}
+
+    def take_done(self) -> None:
+        """Take `[DONE]`, which by default only says that nothing more will come."""
+        self.stopped = True
+
+    def take_fragment(self) -> None:  # noqa: B027
+        """Learn that the stream ended inside a payload."""
+
+    # For a subclass to call.
+
+    def add_text(self, text: str | None) -> None:
+        """Add to the answer."""
+        if text and (shown := self._text.add(text)) and self.pieces is not None:
+            self.pieces.append(Text(shown))
+
+    def add_reasoning(self, text: str | None) -> None:
+        """Add to the reasoning."""
+        if text and (shown := self._reasoning.add(text)) and self.pieces is not None:
+            self.pieces.append(Reasoning(shown))
+
+    def add_refusal(self, text: str | None) -> None:
+        """Add to the refusal."""
+        if text:
+            self._refusal.append(_string(text))
+
+    def refuse(self, reason: str) -> None:
+        """Mark the reply as refused, for `reason` unless the model gave its own."""
+        if not self._refusal:
+            self.add_refusal(reason)
+
+    def open_call(self, id: object, name: str | None, arguments: Any = None) -> CallDraft:
+        """Start a tool call. Its `add` takes more of the arguments."""
+        call = CallDraft("" if id is None else mend(str(id)), _string(name or ""))
+        call.add(arguments)
+        self.calls.append(call)
+        return call
+
+    def close_call(self, call: CallDraft) -> None:
+        """Hand a call over. Those left open are closed when the reply is whole."""
+        if not call.closed:
+            closed = call.close()
+            if self.pieces is not None:
+                self.pieces.append(closed)
+
+    def count(self, input_tokens: object, output_tokens: object) -> None:
+        """Note the tokens used. The last number reported for each wins."""
+        if type(input_tokens) is int:
+            self.input_tokens = input_tokens
+        if type(output_tokens) is int:
+            self.output_tokens = output_tokens
+
+    def finish(self, reason: str | None) -> None:
+        """Note the finish reason, if there is one."""
+        if reason:
+            self.finish_reason = _string(reason)
+
+    def end(self) -> None:
+        """The end marker has come: the reply is whole."""
+        self.complete = self.stopped = True
+
+    def fail(self, raw: Any) -> None:
+        """The provider reported an error."""
+        self.stopped = True
+        self._fault = lambda reply: ProviderError(raw, reply)
+
+    def _is_error(self, payload: dict[str, Any], name: str) -> bool:
+        if name == BARE:
+            return reports_error(payload, alone=True)
+        return reports_error(payload) and self.knows(name)
+
+    def _take_text(self, event: Event) -> None:
+        text = event.data.strip()
+        if text == "[DONE]":
+            self.take_done()
+        elif event.unterminated and (event.event != "error" or text[:1] in ("", "{", '"')):
+            self.take_fragment()
+        elif event.event == "error":
+            self.fail(text)
+        elif text and (event.event == BARE or self.knows(event.event)):
+            self._reject(event.data, "is not JSON")
+        else:
+            self.take({}, event.event)
+
+    def _take_value(self, payload: Any, event: Event) -> None:
+        if event.event == "error":
+            self.fail(payload)
+        elif event.event == BARE and isinstance(payload, list):  # Gemini wraps errors in a list.
+            for item in payload:
+                self.absorb(Event(json.dumps(item), BARE))
+        elif payload and self.knows(event.event):
+            raise TypeError
+        elif not event.unterminated:
+            self.take({}, event.event)
+
+    def _reject(self, payload: str, fault: str) -> None:
+        self.stopped = True
+        self._fault = lambda reply: BadPayload(payload, fault, reply)
+
+    def _raise_fault(self) -> NoReturn:
+        reply = self.so_far()
+        if self._fault:
+            raise self._fault(reply)
+        raise Truncated(
+            f"the stream ended before the reply did, after {len(reply.text):,} characters; "
+            "ask again, or make do with .reply",
+            reply,
+        )
+
+
+def _string(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value

@@ -1,0 +1,106 @@
+"""Text and tool calls, while they are arriving."""
+
+import json
+import re
+from typing import Any
+
+import attrs
+
+from ._json import parse_arguments
+from ._reply import ToolCall
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
+
+
+def mend(text: str) -> str:
+    """Join the halves of characters that were sent apart; a half left alone becomes U+FFFD."""
+    if text.isascii() or not _SURROGATE.search(text):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def join(parts: list[str]) -> str:
+    return mend("".join(parts))
+
+
+@attrs.define
+class TextDraft:
+    parts: list[str] = attrs.Factory(list)
+    half: str = ""  # The first half of a character, until the second comes.
+
+    def add(self, text: str) -> str:
+        """Return what can be shown of `text` now."""
+        if self.half or not text.isascii():
+            text, self.half = self.half + text, ""
+            if "\ud800" <= text[-1] <= "\udbff":
+                text, self.half = text[:-1], text[-1]
+            text = mend(text)
+        self.parts.append(text)
+        return text
+
+
+@attrs.define(eq=False)
+class CallDraft:
+    """A tool call that is being put together."""
+
+    id: str
+    name: str
+    parts: list[str] = attrs.Factory(list)
+    closed: ToolCall | None = None
+    _scanned: int = 0
+    _depth: int = 0
+    _in_string: bool = False
+    _escaped: bool = False
+    _opened: bool = False
+
+    def add(self, arguments: Any) -> None:
+        """Take a fragment of the arguments' JSON, or all of them as an object."""
+        if not isinstance(arguments, str):
+            self.replace(arguments)
+        elif arguments:
+            self.parts.append(arguments)
+
+    def replace(self, arguments: Any) -> None:
+        """Take all of the arguments, as JSON or as an object. None changes nothing."""
+        if arguments is not None:
+            if not isinstance(arguments, str):
+                arguments = json.dumps(arguments, ensure_ascii=False, separators=(",", ":"))
+            self.parts = [arguments] if arguments else []
+            self._scanned = self._depth = 0
+            self._in_string = self._escaped = self._opened = False
+
+    def looks_whole(self) -> bool:
+        """Whether the arguments' braces have closed. Asking often stays linear."""
+        for part in self.parts[self._scanned :]:
+            start, self._escaped = int(self._escaped), False
+            for token in _STRUCTURE.findall(part, start):
+                if token == '"':
+                    self._in_string = not self._in_string
+                elif token == "\\":  # At the end of the part.
+                    self._escaped = True
+                elif len(token) == 1 and not self._in_string:
+                    self._depth += 1 if token == "{" else -1
+                    self._opened = True
+        self._scanned = len(self.parts)
+        return self._opened and self._depth <= 0
+
+    def close(self) -> ToolCall:
+        raw = join(self.parts)
+        arguments = parse_arguments(raw)
+        self.closed = ToolCall(self.id, self.name, arguments, raw, complete=arguments is not None)
+        return self.closed
+
+    def abandon(self) -> None:
+        """The provider gave this call up: it is listed in the reply, but never handed over."""
+        self.closed = attrs.evolve(self.so_far(), arguments=None, complete=False)
+
+    def so_far(self) -> ToolCall:
+        if self.closed:
+            return self.closed
+        raw = join(self.parts)
+        try:
+            arguments = parse_arguments(raw)
+        except RecursionError:
+            arguments = None
+        return ToolCall(self.id, self.name, arguments, raw, complete=False)

@@ -1,0 +1,88 @@
+"""SSE as model servers really send it."""
+
+from .._wire.decoders import BLANKS, Decoder
+from .._wire.event import Draft, Event
+from ._json import is_json
+
+BARE = "\0bare"
+"""The name given to JSON that came outside any field, as an error with status 200 does."""
+
+
+class ChunkDecoder(Decoder):
+    """One event per JSON payload, whether blank lines part them or one spans several lines.
+
+    An `error:` field is an event named "error". Ids and `retry` are ignored.
+    """
+
+    _name = "message"
+    _last_payload = ""  # Of this block, in case `event: error` comes after its data.
+
+    def reset(self, last_event_id: str = "") -> None:
+        super().reset(last_event_id)
+        self._name, self._last_payload = "message", ""
+
+    def parse(self, text: str) -> list[Event]:
+        events: list[Event] = []
+        *blocks, rest = text.split("\n\n")
+        for block in blocks:
+            # Nearly every block is one data line, perhaps after a name.
+            name, data = "message", block
+            if block[:7] == "event: ":
+                name, _, data = block[7:].partition("\n")
+            if (
+                data[:7] == "data: {"
+                and "\n" not in data
+                and self._name == "message"
+                and not self._held
+            ):
+                event = Draft()
+                event.data = data[6:].rstrip(BLANKS)
+                event.event = name.strip(BLANKS) or "message"
+                event.id = ""
+                event.unterminated = False
+                event.__class__ = Event
+                events.append(event)
+                self._last_payload = ""
+            else:
+                for line in [*block.split("\n"), ""]:
+                    self._take_line(line, events)
+        for line in rest.split("\n")[:-1]:
+            self._take_line(line, events)
+        return events
+
+    def _take_line(self, line: str, events: list[Event]) -> None:
+        field, _, value = line.partition(":")
+        if not line:
+            if self._held:
+                self._emit_held(events)
+            elif self._name == "error":
+                self._emit(self._last_payload, events)
+            self._name, self._last_payload = "message", ""
+        elif field == "event":
+            self._name = value.strip(BLANKS) or "message"
+        elif field in ("data", "error"):
+            if field == "error":
+                self._name = "error"
+            self._take_data(value.strip(BLANKS), events)
+        elif self._name == BARE or (line.lstrip(BLANKS)[:1] in ("{", "[") and not self._held):
+            self._name = BARE
+            self._take_data(line.strip(BLANKS), events)
+
+    def _take_data(self, data: str, events: list[Event]) -> None:
+        if not data:
+            return
+        may_continue = self._held.endswith((b"[\n", b",\n", b":\n"))
+        if data == "[DONE]" or (data[0] == "{" and not may_continue and is_json(data)):
+            if self._held:
+                self._emit_held(events)
+            self._emit(data, events)
+        else:
+            self._held += f"{data}\n".encode()
+
+    def _emit_held(self, events: list[Event]) -> None:
+        self._emit(self._held[:-1].decode(), events)
+        self._held.clear()
+
+    def _emit(self, payload: str, events: list[Event]) -> None:
+        events.append(Event(payload, self._name))
+        self._name, self._last_payload = "message", payload

@@ -1,0 +1,136 @@
+"""Google's Gemini API, also on Vertex AI."""
+
+import re
+from typing import Any
+
+from ._dialect import Dialect
+from ._drafts import CallDraft, join
+from ._reply import Reply
+
+_BLOCKED = {
+    "SAFETY",
+    "RECITATION",
+    "BLOCKLIST",
+    "PROHIBITED_CONTENT",
+    "SPII",
+    "MODEL_ARMOR",
+    "IMAGE_SAFETY",
+    "IMAGE_PROHIBITED_CONTENT",
+    "IMAGE_RECITATION",
+}
+_PLAIN_TEXT = {"text", "thought"}
+_PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[['"](.*?)['"]\]""")
+_MAX_PATH_STEPS = 200
+
+
+class Gemini(Dialect):
+    """`:streamGenerateContent?alt=sse`. The reply is whole at a finish reason; more may follow."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._parts: list[tuple[dict[str, Any], list[str] | None]] = []
+        self._streamed: tuple[CallDraft, dict[str, Any], _Arguments] | None = None
+
+    def take(self, payload: dict[str, Any], name: str) -> None:
+        for candidate in payload.get("candidates") or ():
+            if candidate.get("index"):
+                continue
+            for part in (candidate.get("content") or {}).get("parts") or ():
+                self._take_part(part)
+            if (reason := candidate.get("finishReason")) not in (
+                None,
+                "",
+                "FINISH_REASON_UNSPECIFIED",
+            ):
+                self._take_reason(reason, reason in _BLOCKED, candidate.get("finishMessage"))
+        if (feedback := payload.get("promptFeedback")) and feedback.get("blockReason"):
+            self._take_reason(feedback["blockReason"], True, feedback.get("blockReasonMessage"))
+        if usage := payload.get("usageMetadata"):
+            self.count(usage.get("promptTokenCount"), usage.get("candidatesTokenCount"))
+
+    def take_fragment(self) -> None:
+        self.complete = False  # Some models give a finish reason in every chunk.
+
+    def message(self, reply: Reply) -> dict[str, Any]:
+        parts = [
+            part if text is None else {**part, "text": join(text)} for part, text in self._parts
+        ]
+        return {"role": "model", "parts": parts}
+
+    def _take_reason(self, reason: str, blocked: bool, explanation: str | None) -> None:
+        self.finish(reason)
+        self.complete = True
+        if blocked:
+            self.refuse(explanation or f"the provider blocked the reply: {reason}")
+        if self._streamed:  # Its arguments were never finished.
+            call, self._streamed = self._streamed[0], None
+            call.abandon()
+
+    def _take_part(self, part: dict[str, Any]) -> None:
+        text, thought = part.get("text"), bool(part.get("thought"))
+        (self.add_reasoning if thought else self.add_text)(text)
+        if (function := part.get("functionCall")) is not None:
+            self._take_call(part, function)
+        elif not _PLAIN_TEXT.issuperset(part):  # A part with a signature must stay as it is.
+            self._parts.append((part, None))
+        elif text:
+            last, run = self._parts[-1] if self._parts else ({}, None)
+            if run is not None and bool(last.get("thought")) == thought:
+                run.append(text)
+            else:
+                self._parts.append((part, [text]))
+
+    def _take_call(self, part: dict[str, Any], function: dict[str, Any]) -> None:
+        if not self._streamed:
+            if not function.get("name"):
+                return
+            kept = {key: function[key] for key in function.keys() - {"partialArgs", "willContinue"}}
+            self._parts.append(({**part, "functionCall": kept}, None))
+            self._streamed = (
+                self.open_call(function.get("id"), function["name"]),
+                kept,
+                _Arguments(),
+            )
+        call, kept, arguments = self._streamed
+        for partial in function.get("partialArgs") or ():
+            arguments.take(partial)
+        if not function.get("willContinue"):
+            if streamed := arguments.build():
+                kept["args"] = streamed
+            call.replace(kept.get("args"))
+            self.close_call(call)
+            self._streamed = None
+
+
+class _Arguments:
+    """Vertex AI can stream arguments as values at JSON paths, a string in many pieces."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+
+    def take(self, partial: dict[str, Any]) -> None:
+        path = partial["jsonPath"]
+        if "stringValue" in partial:
+            self._values.setdefault(path, []).append(partial["stringValue"])
+        elif partial.keys() & {"numberValue", "boolValue", "nullValue"}:
+            self._values[path] = partial.get("numberValue", partial.get("boolValue"))
+
+    def build(self) -> dict[str, Any]:
+        root: dict[str, Any] = {}
+        for path, value in self._values.items():
+            steps = [
+                int(at) if at else key or quoted for key, at, quoted in _PATH_STEP.findall(path)
+            ]
+            if len(steps) > _MAX_PATH_STEPS:
+                raise RecursionError
+            fills: list[Any] = [[] if isinstance(step, int) else {} for step in steps[1:]]
+            holder: Any = root
+            for step, fill in zip(
+                steps, [*fills, join(value) if isinstance(value, list) else value], strict=True
+            ):
+                if isinstance(holder, dict):
+                    holder.setdefault(step, fill)
+                elif step == len(holder):
+                    holder.append(fill)
+                holder = holder[step]
+        return root

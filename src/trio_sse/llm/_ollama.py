@@ -1,0 +1,39 @@
+"""Ollama's own API."""
+
+from typing import Any
+
+from .._wire.decoders import JsonLinesDecoder
+from ._dialect import Dialect
+from ._reply import Reply
+
+
+class Ollama(Dialect):
+    """`/api/chat` and `/api/generate`. The reply is whole at `"done": true`."""
+
+    decoder = JsonLinesDecoder
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sent_calls: list[dict[str, Any]] = []
+
+    def take(self, payload: dict[str, Any], name: str) -> None:
+        message = payload.get("message") or payload
+        self.add_reasoning(message.get("thinking"))
+        self.add_text(message.get("content") or message.get("response"))
+        for call in message.get("tool_calls") or ():
+            function = call["function"]
+            self.close_call(
+                self.open_call(call.get("id"), function.get("name"), function.get("arguments"))
+            )
+            self._sent_calls.append(call)
+        if payload.get("done"):
+            self.count(payload.get("prompt_eval_count"), payload.get("eval_count"))
+            self.finish(payload.get("done_reason"))
+            self.end()
+
+    def message(self, reply: Reply) -> dict[str, Any]:
+        optional = {"thinking": reply.reasoning, "tool_calls": list(self._sent_calls)}
+        return {
+            **super().message(reply),
+            **{key: value for key, value in optional.items() if value},
+        }

@@ -1,0 +1,118 @@
+"""OpenAI's Responses API."""
+
+from typing import Any
+
+from ._dialect import Dialect
+from ._drafts import CallDraft
+from ._reply import Reply
+
+# The client-side calls, and where each keeps its arguments.
+_CALLS = {"function_call": "arguments", "custom_tool_call": "input"}
+_DELTAS = {
+    "response.output_text.delta": "text",
+    "response.reasoning_text.delta": "reasoning",
+    "response.reasoning.delta": "reasoning",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.refusal.delta": "refusal",
+}
+_PARTS = {
+    "output_text": "text",
+    "reasoning_text": "reasoning",
+    "summary_text": "reasoning",
+    "refusal": "refusal",
+}
+
+
+class OpenAIResponses(Dialect):
+    """`/v1/responses`. `message` is the list of output items: add them all to the next `input`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._add = {
+            "text": self.add_text,
+            "reasoning": self.add_reasoning,
+            "refusal": self.add_refusal,
+        }
+        self._items: dict[object, dict[str, Any]] = {}
+        self._calls: dict[object, CallDraft] = {}
+        self._told: dict[str, set[object]] = {kind: set() for kind in self._add}
+        self._output: list[dict[str, Any]] = []
+
+    def knows(self, name: str) -> bool:
+        return name == "message" or name.startswith("response.")
+
+    def take(self, payload: dict[str, Any], name: str) -> None:
+        event = payload.get("type") or name
+        key = payload.get("output_index", payload.get("item_id"))
+        if kind := _DELTAS.get(event):
+            if delta := payload.get("delta"):
+                self._told[kind].add(key)
+                self._add[kind](delta)
+        elif event in (
+            "response.function_call_arguments.delta",
+            "response.custom_tool_call_input.delta",
+        ):
+            self._call(key).add(payload.get("delta"))
+        elif event == "response.function_call_arguments.done":
+            self._call(key).replace(payload.get("arguments") or None)
+        elif event in ("response.output_item.added", "response.output_item.done"):
+            item = payload["item"]
+            self._take_item(item, item.get("id") if key is None else key, event.endswith("done"))
+        elif event in ("response.completed", "response.incomplete", "response.done"):
+            self._take_end(payload.get("response") or {}, event.removeprefix("response."))
+        elif event in ("response.failed", "response.error"):
+            self.fail(payload.get("response") or payload)
+
+    def message(self, reply: Reply) -> list[dict[str, Any]]:
+        return self._output or list(self._items.values())
+
+    def _call(self, key: object) -> CallDraft:
+        if key not in self._calls:
+            self._calls[key] = self.open_call("", "")
+        return self._calls[key]
+
+    def _take_item(self, item: dict[str, Any], key: object, done: bool) -> None:
+        self._items[key] = item
+        if item.get("type") in _CALLS:
+            call = self._call(key)
+            self._fill_call(call, item, done)
+        elif done:
+            # Some servers send an item whole, with no deltas before it.
+            untold = {kind for kind, keys in self._told.items() if not keys & {key, None}}
+            for kind in self._take_parts(item, untold):
+                self._told[kind].add(key)
+
+    def _fill_call(self, call: CallDraft, item: dict[str, Any], done: bool) -> None:
+        call.id, call.name = str(item.get("call_id") or call.id), str(item.get("name") or call.name)
+        call.replace(item.get(_CALLS[item["type"]]) or None)
+        if done:
+            self.close_call(call)
+
+    def _take_parts(self, item: dict[str, Any], kinds: set[str]) -> set[str]:
+        taken = set()
+        if item.get("type") in ("message", "reasoning"):
+            for part in [*(item.get("summary") or ()), *(item.get("content") or ())]:
+                if (kind := _PARTS.get(part.get("type"))) and kind in kinds:
+                    self._add[kind](part.get("text") or part.get("refusal"))
+                    taken.add(kind)
+        return taken
+
+    def _take_end(self, response: dict[str, Any], status: str) -> None:
+        if response.get("status") == "failed" or response.get("error"):
+            return self.fail(response)
+        self._output = list(response.get("output") or ())
+        untold = {kind for kind, keys in self._told.items() if not keys}
+        for item in self._output:
+            self._take_parts(item, untold)
+        # By position: some servers change the ids between the stream and this summary.
+        calls = [item for item in self._output if item.get("type") in _CALLS]
+        for position, item in enumerate(calls):
+            call = self.calls[position] if position < len(self.calls) else self.open_call("", "")
+            if not call.closed and call.id in ("", item.get("call_id")):
+                self._fill_call(call, item, done=True)
+        usage = response.get("usage") or {}
+        self.count(usage.get("input_tokens"), usage.get("output_tokens"))
+        self.finish(response.get("status") or status)
+        if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
+            self.refuse("the provider's content filter stopped the reply")
+        self.end()
