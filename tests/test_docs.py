@@ -9,7 +9,8 @@ import pytest
 import trio
 
 import trio_sse
-from tests.scripted import ScriptedServer, Status
+from tests.llm.replies import chat, sse
+from tests.scripted import ScriptedServer, Stall, Status
 from tests.support import ROOT
 from trio_sse import Event, delta, done
 
@@ -29,6 +30,16 @@ def origin(request):
             return events or [Status(204)]
         case "answer":
             return [delta("It "), delta("scatters "), delta("blue."), done({})]
+        case "v1" if request.json().get("tools") and len(request.json()["messages"]) == 1:
+            call = {"id": "c", "function": {"name": "add", "arguments": '{"a": 2, "b": 3}'}}
+            return [sse(chat("tool_calls", tool_calls=[call]), "[DONE]")]
+        case "v1":
+            said = request.json()["messages"][-1]["content"]
+            return [sse(chat(content="You said: "), chat("stop", content=said), "[DONE]")]
+        case "slow":
+            return [Stall()]
+        case "words":
+            return [sse({"word": "Hi"}, {"over": True})]
     return [Status(404, body="no such stream")]
 
 
@@ -69,6 +80,21 @@ async def test_the_fetcher(url):
 
 async def test_the_service(url):
     assert (await example("service.py", f"{url}/feed")).endswith("latest: {'n': 3}\n")
+
+
+async def test_printing_an_answer(url):
+    assert await example("answer.py", f"{url}/v1", "model", "Hi") == "You said: Hi\n"
+
+
+async def test_the_tool_loop(url):
+    assert await example("tools.py", f"{url}/v1", "model") == "add {'a': 2, 'b': 3}\nYou said: 5\n"
+
+
+async def test_the_race(url):
+    output = await example(
+        "race.py", *(f"{url}/{path}=model" for path in ("slow", "missing", "v1"))
+    )
+    assert f"{url}/v1 won: You said" in output
 
 
 def test_every_example_has_a_test():

@@ -31,7 +31,7 @@ def run_origin():
             def url(route, scheme="http", **options):
                 if route == "paced":
                     options["run"] = uuid.uuid4().hex
-                return f"{bases[scheme]}/{route}?{urlencode(options)}"
+                return f"{bases[scheme]}/{route}/{urlencode(options)}"
 
             yield url
 

@@ -39,8 +39,10 @@ class Origin(asyncio.Protocol):
         elif b"\r\n\r\n" in self.request:
             url = urlsplit(self.request.split()[1].decode())
             self.request = b""
-            route, options = url.path.split("/")[1], dict(parse_qsl(url.query))
-            kind = b"application/x-ndjson" if "ndjson" in url.query else b"text/event-stream"
+            # The options are in the path, because the vendors' SDKs add their own paths to a URL.
+            route, query = url.path.split("/")[1:3]
+            options = dict(parse_qsl(query))
+            kind = b"application/x-ndjson" if "ndjson" in query else b"text/event-stream"
             self.transport.write(
                 b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ntransfer-encoding: chunked\r\n\r\n" % kind
             )

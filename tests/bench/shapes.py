@@ -51,4 +51,86 @@ SSE_SHAPES = ["chat", "named_crlf", "large_with_id", "multi_line", "non_ascii"]
 
 
 def frames(shape, count):
+    if shape.startswith("reply-"):
+        return reply_frames(*shape.split("-")[1:], count)
     return [globals()[shape](n).encode() for n in range(count)]
+
+
+def reply_frames(dialect, kind, count):
+    """A whole reply of `count` tokens of text, or of a tool call's arguments."""
+    tokens = [WORDS[n % 10] for n in range(count)]
+    if kind == "tool":
+        tokens = ['{"text":"', *["abcdefgh "] * (count - 2), '"}']
+    start, middle, end = globals()[f"_{dialect}"](tokens, kind == "tool")
+    middle[0], middle[-1] = start + middle[0], middle[-1] + end
+    return [frame.encode() for frame in middle]
+
+
+def _named(name, **fields):
+    return f"event: {name}\ndata: {compact({'type': name, **fields})}\n\n"
+
+
+def _OpenAIChat(tokens, tool):
+    first, deltas = {"role": "assistant"}, [{"content": token} for token in tokens]
+    if tool:
+        first["tool_calls"] = [
+            {"index": 0, "id": "c", "type": "function", "function": {"name": "f", "arguments": ""}}
+        ]
+        deltas = [{"tool_calls": [{"index": 0, "function": {"arguments": t}}]} for t in tokens]
+    middle = [f"data: {chat_chunk(delta)}\n\n" for delta in deltas]
+    return (
+        f"data: {chat_chunk(first)}\n\n",
+        middle,
+        f"data: {chat_chunk({}, 'stop')}\n\ndata: [DONE]\n\n",
+    )
+
+
+def _Anthropic(tokens, tool):
+    usage = {"input_tokens": 9, "output_tokens": 1}
+    message = {"id": "m", "type": "message", "role": "assistant", "content": [], "usage": usage}
+    block, kind, field = {"type": "text", "text": ""}, "text_delta", "text"
+    if tool:
+        block = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
+        kind, field = "input_json_delta", "partial_json"
+    return (
+        _named("message_start", message=message)
+        + _named("content_block_start", index=0, content_block=block),
+        [_named("content_block_delta", index=0, delta={"type": kind, field: t}) for t in tokens],
+        _named("content_block_stop", index=0)
+        + _named("message_delta", delta={"stop_reason": "end_turn"}, usage=usage)
+        + _named("message_stop"),
+    )
+
+
+def _OpenAIResponses(tokens, tool):
+    where = {
+        "item_id": "msg_0123456789abcdef",
+        "output_index": 0,
+        "content_index": 0,
+        "logprobs": [],
+    }
+    middle = [_named("response.output_text.delta", delta=token, **where) for token in tokens]
+    return "", middle, _named("response.completed", response={"status": "completed"})
+
+
+def _Gemini(tokens, tool):
+    def chunk(text, **more):
+        candidate = {"content": {"parts": [{"text": text}], "role": "model"}, "index": 0, **more}
+        usage = {"promptTokenCount": 9, "candidatesTokenCount": 1, "totalTokenCount": 10}
+        return f"data: {compact({'candidates': [candidate], 'usageMetadata': usage})}\r\n\r\n"
+
+    return "", [chunk(token) for token in tokens], chunk("", finishReason="STOP")
+
+
+def _Ollama(tokens, tool):
+    def line(text, done):
+        message = {"role": "assistant", "content": text}
+        fields = {"model": "small", "created_at": "2027-01-01T00:00:00Z", "message": message}
+        return compact({**fields, "done": done}) + "\n"
+
+    return "", [line(token, False) for token in tokens], line("", True)
+
+
+def _Deltas(tokens, tool):
+    middle = [f"event: delta\ndata: {compact({'text': token})}\n\n" for token in tokens]
+    return "", middle, "event: done\ndata: {}\n\n"

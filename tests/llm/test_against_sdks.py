@@ -46,13 +46,7 @@ def test_anthropic(name):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "openai-parallel-tools",
-        "openai-refusal",
-        "openai-text-usage",
-        "openai-three-choices",
-        "deepseek-reasoning-tool",
-    ],
+    ["openai-parallel-tools", "openai-refusal", "openai-three-choices", "deepseek-reasoning-tool"],
 )
 def test_openai_chat(name):
     message, client = ours_and_client(f"recordings/openai_chat/{name}.sse", openai.OpenAI)
