@@ -1,6 +1,7 @@
 """Small things that many tests need."""
 
 import contextlib
+import functools
 import itertools
 import os
 import shutil
@@ -11,6 +12,9 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
+import trio
+from hypercorn import Config
+from hypercorn.trio import serve
 
 from trio_sse import Flow, StreamError
 
@@ -109,3 +113,15 @@ class Take:
     def absorb(self, event):
         self.data.append(event.data)
         return Flow.Stop if len(self.data) == self.count else Flow.Continue
+
+
+@contextlib.asynccontextmanager
+async def hypercorn(app, shutdown=None, **settings):
+    """Serve `app` on Hypercorn's Trio worker, over HTTP/1.1 and HTTP/2, and yield its URL."""
+    config = Config.from_mapping(bind=["127.0.0.1:0"], loglevel="WARNING", **settings)
+    shutdown = trio.Event() if shutdown is None else shutdown
+    async with trio.open_nursery() as nursery:
+        start = functools.partial(serve, app, config, shutdown_trigger=shutdown.wait)
+        (url,) = await nursery.start(start)
+        yield url
+        shutdown.set()

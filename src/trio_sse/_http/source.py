@@ -36,7 +36,7 @@ def _empty_if_none(id: str | None) -> str:
     return "" if id is None else str(id)
 
 
-def _parse_headers(headers: Headers | None) -> tuple[tuple[bytes, bytes], ...]:
+def parse_headers(headers: Headers | None) -> tuple[tuple[bytes, bytes], ...]:
     pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
     parsed = []
     for pair in pairs:
@@ -71,7 +71,7 @@ class Source:
 
     url: httpx.URL = attrs.field(converter=_parse_url)
     headers: tuple[tuple[bytes, bytes], ...] = attrs.field(
-        default=None, converter=_parse_headers, kw_only=True
+        default=None, converter=parse_headers, kw_only=True
     )
     params: Any = attrs.field(default=None, kw_only=True)
     json: Any = attrs.field(default=None, kw_only=True)
@@ -138,6 +138,6 @@ def as_source(source: SourceLike, options: SourceOptions) -> Source:
     if source.method == "GET" and any(changes.get(k) is not None for k in ("json", "content")):
         changes.setdefault("method", "POST")
     if "headers" in changes:
-        changes["headers"] = _parse_headers(changes["headers"])
+        changes["headers"] = parse_headers(changes["headers"])
         changes.setdefault("last_event_id", _id_in(changes["headers"]) or source.last_event_id)
     return attrs.evolve(source, **changes)

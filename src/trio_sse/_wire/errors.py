@@ -20,11 +20,13 @@ class StreamError(Exception):
 
 
 class EventTooLarge(StreamError):
-    """An event's data, or a single line, passed the decoder's `max_event_size`."""
+    """An event's data, or a single line, passed a decoder's or a hub's `max_event_size`."""
 
-    def __init__(self, max_event_size: int) -> None:
+    def __init__(
+        self, max_event_size: int, advice: str = "give the decoder a larger max_event_size"
+    ) -> None:
         super().__init__(
-            f"an event or a line is larger than {max_event_size:,} bytes; if that is expected, "
-            "give the decoder a larger max_event_size"
+            f"an event or a line is larger than {max_event_size:,} bytes; "
+            f"if that is expected, {advice}"
         )
         self.max_event_size = max_event_size

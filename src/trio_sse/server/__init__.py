@@ -1,0 +1,22 @@
+"""Serving streams: an ASGI response, and a hub that clients can resume from."""
+
+from ._body import end_streams
+from ._hub.errors import HubUnavailable, TopicFinished
+from ._hub.hub import Hub, open_hub
+from ._hub.subscription import HubSubscription
+from ._producer import Failure, Sender
+from ._relay import relay
+from ._response import EventResponse
+
+__all__ = [
+    "EventResponse",
+    "Failure",
+    "Hub",
+    "HubSubscription",
+    "HubUnavailable",
+    "Sender",
+    "TopicFinished",
+    "end_streams",
+    "open_hub",
+    "relay",
+]

@@ -1,0 +1,149 @@
+"""The body of one response: its feed's task, pings, the send time-out, and shutting down."""
+
+import contextlib
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Protocol, Self
+
+import trio
+
+from .._streams.nursery import open_hidden_nursery
+from .._wire.log import logger
+from ._hypercorn import HypercornRequest
+from ._outbox import Outbox
+
+_PING = b": ping\n\n"
+_TO_SAY_GOODBYE = 0.5  # Seconds that the last write gets in a shutdown.
+
+_open_bodies: trio.lowlevel.RunVar[set["Body"]] = trio.lowlevel.RunVar("open_bodies")
+
+
+class Feed(Protocol):
+    """What fills one response's outbox."""
+
+    resumable: bool
+    """Whether a client loses nothing if this ends now."""
+
+    async def run(self) -> None:
+        """Fill the outbox, and end it."""
+
+    def shut_down(self) -> None:
+        """End the outbox soon, because the server is stopping."""
+
+
+def end_streams() -> None:
+    """End every open `EventResponse` of this Trio run, without blocking; for a shutdown.
+
+    Producers are cancelled, and their clients get `error` and `done`. A hub's clients get no
+    `done`, so they resume elsewhere. A client that is not reading is dropped.
+    """
+    for body in _open_bodies.get(set()):
+        body.shut_down_by(-math.inf)
+
+
+def require_trio() -> None:
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError(
+            "trio_sse needs Trio, and this is another event loop; serve the application with "
+            "`hypercorn --worker-class trio module:app`"
+        )
+
+
+class Body:
+    """Yields the bytes of each write. The time until the next step is that write's."""
+
+    def __init__(self, outbox: Outbox, feed: Feed, ping: float, send_timeout: float) -> None:
+        self.outbox = outbox
+        self.scope = trio.CancelScope()
+        self.finished = False
+        self._feed = feed
+        self._ping = ping
+        self._send_timeout = send_timeout
+        self._hypercorn = HypercornRequest.find()
+        self._shut_down_at = math.inf
+        self._nap = trio.CancelScope()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if self._hypercorn and self._hypercorn.backed_up:
+            await self._hypercorn.drain()
+        if frames := await self.outbox.take():
+            return b"".join(frames)
+        raise StopAsyncIteration
+
+    def shut_down_by(self, deadline: float) -> None:
+        self._shut_down_at = min(self._shut_down_at, deadline)
+        self._nap.cancel()
+
+    async def _watch(self) -> None:
+        outbox, hypercorn = self.outbox, self._hypercorn
+        ended_at, noticed = math.inf, False
+        while True:
+            now = trio.current_time()
+            if hypercorn and hypercorn.shutdown.is_set() and not noticed:
+                # An answer gets the server's grace period, less the time to say that it is over.
+                noticed, grace = True, hypercorn.graceful_timeout - _TO_SAY_GOODBYE
+                self.shut_down_by(now if self._feed.resumable else now + grace)
+            if self._shut_down_at <= now < ended_at:
+                ended_at = now
+                self._feed.shut_down()
+            if not outbox.writing and now >= outbox.taken_at + self._ping:
+                outbox.put(_PING)
+                outbox.taken_at = now
+
+            # A write that starts during the nap cannot time out before the nap ends.
+            started = outbox.taken_at if outbox.writing else now
+            give_up_at = min(started + self._send_timeout, max(started, ended_at) + _TO_SAY_GOODBYE)
+            if now >= give_up_at:
+                return await self._drop()
+            ping_at = (now if outbox.writing else outbox.taken_at) + self._ping
+            shut_down_at = self._shut_down_at if now < ended_at else math.inf
+            with trio.move_on_at(min(give_up_at, ping_at, shut_down_at)) as self._nap:
+                await (
+                    hypercorn.shutdown.wait() if hypercorn and not noticed else trio.sleep_forever()
+                )
+
+    async def _drop(self) -> None:
+        logger.info("dropped a client that stopped reading")
+        self.scope.cancel()
+        if self._hypercorn:
+            with trio.CancelScope(shield=True):
+                await self._hypercorn.drop()
+
+
+@contextlib.asynccontextmanager
+async def open_body(
+    outbox: Outbox,
+    feed: Feed,
+    ping: float,
+    send_timeout: float,
+    wait_hang_up: Callable[[], Awaitable[None]] | None = None,
+) -> AsyncIterator[Body]:
+    """The block writes the body. A hang-up or the send time-out cancels it and the feed."""
+
+    async def run_feed() -> None:
+        await feed.run()
+        feed_ended.set()
+
+    async def listen(wait: Callable[[], Awaitable[None]]) -> None:
+        await wait()
+        if not body.finished:  # Servers also report a disconnect when a response is complete.
+            body.scope.cancel()
+
+    body, feed_ended = Body(outbox, feed, ping, send_timeout), trio.Event()
+    _open_bodies.set(bodies := _open_bodies.get(set()))
+    bodies.add(body)
+    try:
+        with body.scope:
+            async with open_hidden_nursery() as nursery:
+                nursery.start_soon(run_feed)
+                nursery.start_soon(body._watch)
+                if wait_hang_up:
+                    nursery.start_soon(listen, wait_hang_up)
+                yield body
+                outbox.writing = False
+                await feed_ended.wait()
+    finally:
+        bodies.discard(body)

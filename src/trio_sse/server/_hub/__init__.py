@@ -1,0 +1,1 @@
+"""Topics with history: the hub, its subscribers, and the stores behind it."""

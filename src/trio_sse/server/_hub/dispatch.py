@@ -1,0 +1,92 @@
+"""Handing live events to subscribers, a burst at a time."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import trio
+
+from .store import PAGE_EVENTS, PAGE_SIZE, Batch, Entry, Position, Store
+
+if TYPE_CHECKING:
+    from .subscriber import Subscriber
+
+_LONGEST_BURST = 0.005
+
+
+class Dispatcher:
+    """The store's listener. A write costs far more than an event, so a burst goes out as one."""
+
+    store: Store
+
+    def __init__(self) -> None:
+        self._closed: Exception | None = None
+        self._subscribers: dict[str, dict[Subscriber, None]] = {}
+        self._burst: list[Entry] = []
+        self._burst_size = 0
+        self._heard_up_to: Position | None = None
+        self._first_entry = trio.lowlevel.ParkingLot()
+
+    @contextlib.contextmanager
+    def registered(self, subscriber: "Subscriber") -> Iterator[None]:
+        if self._closed:
+            subscriber.end(self._closed)
+        for topic in subscriber.topics:
+            if topic not in self._subscribers:
+                self._subscribers[topic] = {}
+                self.store.watch(topic)
+            self._subscribers[topic][subscriber] = None
+        try:
+            yield
+        finally:
+            for topic in subscriber.topics:
+                del self._subscribers[topic][subscriber]
+                if not self._subscribers[topic]:
+                    del self._subscribers[topic]
+                    self.store.unwatch(topic)
+
+    def on_entry(self, entry: Entry) -> None:
+        if entry.topic in self._subscribers:
+            self._first_entry.unpark()
+            self._burst.append(entry)
+            self._burst_size += len(entry.frame)
+            if len(self._burst) >= PAGE_EVENTS or self._burst_size >= PAGE_SIZE:
+                self._flush()
+
+    def on_progress(self, position: Position) -> None:
+        self._heard_up_to = position
+
+    def on_break(self) -> None:
+        self._flush()
+        for subscriber in self._everyone():
+            subscriber.fall_behind(self._heard_up_to)
+        self._heard_up_to = None
+
+    def close(self, why: Exception) -> None:
+        self._flush()
+        self._closed = why
+        for subscriber in self._everyone():
+            subscriber.end(why)
+
+    async def run(self) -> None:
+        while True:
+            if not self._burst:
+                await self._first_entry.park()
+            # A burst lasts for as long as each turn of the scheduler adds to it.
+            count, deadline = -1, trio.current_time() + _LONGEST_BURST
+            while count < len(self._burst) and trio.current_time() < deadline:
+                count = len(self._burst)
+                await trio.lowlevel.checkpoint()
+                await trio.lowlevel.checkpoint()
+            self._flush()
+
+    def _everyone(self) -> set["Subscriber"]:
+        return set().union(*self._subscribers.values())
+
+    def _flush(self) -> None:
+        burst, self._burst, self._burst_size = self._burst, [], 0
+        for (topic, _), entries in itertools.groupby(burst, lambda e: (e.topic, e.position.epoch)):
+            batch = Batch(list(entries))
+            for subscriber in self._subscribers.get(topic, ()):
+                subscriber.deliver(batch)

@@ -1,0 +1,124 @@
+"""What the hub needs of a backend.
+
+Every event of a hub gets the next number of one sequence, whatever its topic, so one id marks a
+place in any set of topics. The epoch names that sequence.
+"""
+
+import functools
+import re
+import secrets
+from collections.abc import Collection
+from typing import NamedTuple, Protocol
+
+import attrs
+
+from ..._wire.decoders import SseDecoder
+from ..._wire.event import Event
+
+MAX_HISTORY_SIZE = 16 * 1024 * 1024
+MAX_BACKLOG = 4096  # Events that may wait for one subscriber.
+PAGE_EVENTS = 256
+PAGE_SIZE = 256 * 1024
+
+_ID = re.compile(r"([0-9a-f]{12})-(0|[1-9][0-9]{0,17})")
+
+
+def new_epoch() -> str:
+    return secrets.token_hex(6)
+
+
+class Position(NamedTuple):
+    epoch: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.epoch}-{self.number}"
+
+    @classmethod
+    def parse(cls, id: str) -> "Position | None":
+        match = _ID.fullmatch(id)
+        return cls(match[1], int(match[2])) if match else None
+
+
+class Draft(NamedTuple):
+    body: bytes  # A frame without an id.
+    done: bool
+
+
+@attrs.define(eq=False)
+class Entry:
+    topic: str
+    position: Position
+    frame: bytes
+    done: bool
+
+    @classmethod
+    def of(cls, topic: str, position: Position, draft: Draft) -> "Entry":
+        return cls(topic, position, f"id: {position}\n".encode() + draft.body, draft.done)
+
+
+@attrs.define(eq=False)
+class Batch:
+    """Entries in order. All subscribers share its frames and its events."""
+
+    entries: list[Entry]
+
+    @functools.cached_property
+    def frames(self) -> bytes:
+        return b"".join([entry.frame for entry in self.entries])
+
+    @functools.cached_property
+    def events(self) -> list[Event]:
+        return SseDecoder().push_bytes(self.frames)
+
+
+@attrs.frozen
+class TopicPage:
+    entries: list[Entry]
+    more: bool
+    floor: int
+    """Events up to this number may be gone."""
+    trimmed: bool
+    """Whether some certainly are."""
+    done: int | None
+
+
+@attrs.frozen
+class Page:
+    newest: Position
+    topics: dict[str, TopicPage]
+
+
+class Listener(Protocol):
+    def on_entry(self, entry: Entry) -> None:
+        """Take a new event of a watched topic. They come in order, with none left out."""
+
+    def on_progress(self, position: Position) -> None:
+        """Every watched event up to `position` has been passed on."""
+
+    def on_break(self) -> None:
+        """Events may have been left out: every subscriber must read up again."""
+
+
+class Store(Protocol):
+    def newest(self) -> Position | None:
+        """Return the newest position, if that needs no waiting."""
+
+    async def append(self, topic: str, drafts: list[Draft], *, keep_all: bool) -> Position:
+        """Store all or none, and return the last one's position. Raises `TopicFinished`."""
+
+    async def read(self, topics: Collection[str], after: int | None) -> Page:
+        """Return a page of each topic's events after a number, or with None only their states.
+
+        Waits for as long as the store is unreachable. For a watched topic, every event past the
+        page's `newest` goes to the listener.
+        """
+
+    def watch(self, topic: str) -> None: ...
+
+    def unwatch(self, topic: str) -> None: ...
+
+    async def claim(self, topic: str) -> None:
+        """Hold a topic for a run, so that it does not expire. Raises `TopicFinished`."""
+
+    def release(self, topic: str) -> None: ...

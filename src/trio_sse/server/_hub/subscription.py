@@ -1,0 +1,86 @@
+"""Subscribing from inside the process."""
+
+import contextlib
+from collections.abc import Callable
+from typing import NoReturn, Self
+
+import attrs
+import trio
+
+from ..._streams.channel import BatchedChannel
+from ..._streams.mailbox import Mailbox
+from ..._wire.decoders import SseDecoder
+from ..._wire.event import Event
+from .store import MAX_BACKLOG, Batch, Position
+from .subscriber import Sink, Subscriber
+
+
+class _MailboxSink:
+    def __init__(self) -> None:
+        self._room = trio.lowlevel.ParkingLot()
+        self.mailbox = Mailbox[Event](MAX_BACKLOG, self._room.unpark)
+
+    @property
+    def full(self) -> bool:
+        return self.mailbox.full
+
+    def put(self, batch: Batch) -> None:
+        self.mailbox.put(batch.events, len(batch.frames))
+
+    def put_gap(self, frame: bytes, id: str) -> None:
+        (event,) = SseDecoder().push_bytes(frame)
+        self.mailbox.put([attrs.evolve(event, id=event.id or id)], len(frame))
+
+    def put_position(self, position: Position) -> None:
+        """A channel has no way to say it."""
+
+    async def wait_drained(self) -> None:
+        while self.mailbox.full:
+            await self._room.park()
+
+    def end(self, why: Exception | None) -> None:
+        def raise_why() -> NoReturn:
+            assert why
+            raise why.with_traceback(None)
+
+        self.mailbox.end(raise_why if why else None)
+
+
+class HubSubscription(BatchedChannel[Event]):
+    """A channel of a hub's events. It ends after `done`; close it, or use `async with`.
+
+    After what it has buffered, a receive raises `SlowConsumer` if it fell 4,096 events or 8 MiB
+    behind, and `trio.ClosedResourceError` if the hub was closed.
+    """
+
+    def __init__(self, nursery: trio.Nursery, subscribe: Callable[[Sink], Subscriber]) -> None:
+        sink = _MailboxSink()
+        super().__init__(sink.mailbox)
+        self._mailbox = sink.mailbox
+        self._subscriber = subscribe(sink)
+        self._token = trio.lowlevel.current_trio_token()
+        nursery.start_soon(self._subscriber.run, name="trio_sse subscriber")
+
+    async def __aenter__(self) -> Self:
+        """Block until the subscription is sure to get every later publish."""
+        try:
+            await self._subscriber.located.wait()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def close(self) -> None:
+        """Unsubscribe, without blocking."""
+        self._subscriber.end(None)
+        self._mailbox.close()
+
+    async def aclose(self) -> None:
+        """`close`, then checkpoint. It closes even when cancelled."""
+        self.close()
+        await trio.lowlevel.checkpoint()
+
+    def __del__(self) -> None:
+        if not self._mailbox.closed:
+            with contextlib.suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self._subscriber.end, None)

@@ -1,0 +1,64 @@
+"""What ASGI cannot say or do, and Hypercorn's Trio worker needs.
+
+It shields its socket writes from cancellation, so a client that stops reading is never dropped and
+holds shutdown up. Over HTTP/2 it buffers without limit for such a client. And it tells a handler
+nothing when shutdown begins. This reaches into its private objects for all three; where they are
+not as expected, a response does without.
+"""
+
+import contextlib
+import socket
+import struct
+from typing import Any
+
+import trio
+
+_MAX_BUFFERED = 256 * 1024
+_CANCEL = 8  # An HTTP/2 error code.
+
+
+class HypercornRequest:
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._protocol = stream.send.__self__
+        self._server = self._protocol.send.__self__
+        self._socket = getattr(self._server.stream, "transport_stream", self._server.stream).socket
+        self._buffer = getattr(self._protocol, "stream_buffers", {}).get(stream.stream_id)
+        self.shutdown = self._protocol.context.terminated
+        self.graceful_timeout: float = self._protocol.config.graceful_timeout
+
+    @classmethod
+    def find(cls) -> "HypercornRequest | None":
+        """Look among this task and its ancestors, as middleware hides the server's own `send`."""
+        task = trio.lowlevel.current_task()
+        while True:
+            frame = getattr(task.coro, "cr_frame", None)
+            if frame and frame.f_globals.get("__name__") == "hypercorn.trio.task_group":
+                with contextlib.suppress(AttributeError, KeyError):
+                    return cls(frame.f_locals["send"].__self__)
+            if task.parent_nursery is None:
+                return None
+            task = task.parent_nursery.parent_task
+
+    @property
+    def backed_up(self) -> bool:
+        return self._buffer is not None and len(self._buffer.buffer) > _MAX_BUFFERED
+
+    async def drain(self) -> None:
+        assert self._buffer
+        await self._buffer.drain()
+
+    async def drop(self) -> None:
+        """Reset this HTTP/2 stream or, failing that, the connection."""
+        if self._buffer is not None:
+            with trio.move_on_after(1), contextlib.suppress(Exception):
+                protocol, stream_id = self._protocol, self._stream.stream_id
+                protocol.connection.reset_stream(stream_id, _CANCEL)
+                await protocol._flush()
+                await protocol.stream_buffers.pop(stream_id).close()
+                protocol.priority.remove_stream(stream_id)
+                await protocol._close_stream(stream_id)
+                return
+        with contextlib.suppress(OSError):
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self._socket.close()

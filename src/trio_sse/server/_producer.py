@@ -1,0 +1,173 @@
+"""Running a user's source so that, whatever it does, at most one `error` and one `done` end it."""
+
+import inspect
+import re
+import time
+from collections.abc import AsyncIterable, Awaitable, Callable
+from typing import Any
+
+import trio
+
+from .._streams.channel import ITEMS_PER_TURN
+from .._wire import frames
+from .._wire.closing import close_source
+from .._wire.decoders import SseDecoder
+from .._wire.event import Event
+from .._wire.log import logger
+from ._outbox import Outbox
+
+Item = Event | bytes
+ProducerSource = (
+    Callable[["Sender"], Awaitable[Any]] | AsyncIterable[Item] | Callable[[], AsyncIterable[Item]]
+)
+
+FAILED = frames.done({"finish_reason": "error"})
+_FIXED_TEXT = "the server failed while producing this stream"
+_FRAME_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r", b"\n\r\n", b"\n\r")
+_MAY_BE_AN_END = re.compile(rb"event: ?(?:done|error)")
+_FRAME = re.compile(rb"(?:[^\r\n]++(?:\r\n|\r|\n))*+(?:\r\n|\r|\n)")
+_TO_WIND_DOWN = 1.0  # Seconds that a producer may run on after its own `done`.
+_LONG_TURN = 0.005  # A producer that computes for this long without awaiting is holding frames up.
+_TURNS_TO_WRITE = 8
+
+
+class Failure(Exception):
+    """Raise this in a producer to send its message to the client, as the `error` event.
+
+    Any other exception is logged, and the client is told only that the server failed.
+    """
+
+
+def check_source(source: object) -> None:
+    if not (callable(source) or isinstance(source, AsyncIterable)):
+        raise TypeError(
+            "the source must be an async function that takes `send`, or an async iterable "
+            f"of Events or frames, not {type(source).__name__}"
+        )
+
+
+def as_frames(item: Item) -> bytes:
+    if isinstance(item, Event):
+        return frames.encode(item)
+    if not isinstance(item, bytes):
+        raise TypeError(
+            f"expected an Event or a frame such as delta(text), not {type(item).__name__}"
+        )
+    if not item.endswith(_FRAME_ENDS):
+        raise ValueError("a frame must end with a blank line; wrap other bytes in an Event")
+    return item
+
+
+class Sender(trio.abc.SendChannel[Item]):
+    """The `send` that a producer is given. It takes an `Event`, or whole frames as bytes."""
+
+    def __init__(self, outbox: Outbox, *, done: bool) -> None:
+        self._outbox = outbox
+        self._owes_done = done
+        self._scope = trio.CancelScope()
+        self._closed = False
+        self._sent_error = False
+        self._restricted = False  # By an error, a done or closing.
+        self._unyielded = 0
+        self._put_at = 0.0
+
+    async def send(self, value: Item) -> None:
+        """Queue `value`, blocking while 256 KiB are waiting. A cancelled call sends nothing.
+
+        Like `async for` on a stream, it checks for cancellation each time but yields to other
+        tasks only every 32, so that frames which are ready together go out in one write. Raises
+        `TypeError` or `ValueError` for what cannot be sent.
+        """
+        outbox = self._outbox
+        await trio.lowlevel.checkpoint_if_cancelled()
+        while outbox.full:
+            await outbox.wait_taken()
+        now, was_waiting = time.monotonic(), bool(outbox.frames)
+        self._put(as_frames(value))
+        held_up, self._put_at = was_waiting and now - self._put_at > _LONG_TURN, now
+        self._unyielded += 1
+        if held_up or self._unyielded >= ITEMS_PER_TURN or self._restricted:
+            self._unyielded = 0
+            for _ in range(_TURNS_TO_WRITE if held_up else 1):
+                await trio.lowlevel.cancel_shielded_checkpoint()
+
+    def send_nowait(self, value: Item) -> None:
+        """Like `send`, but raises `trio.WouldBlock` where that would block."""
+        if self._outbox.full:
+            raise trio.WouldBlock
+        self._put(as_frames(value))
+
+    async def aclose(self) -> None:
+        """Refuse further events, and checkpoint. The stream ends when the producer returns."""
+        self._closed = self._restricted = True
+        await trio.lowlevel.checkpoint()
+
+    def _put(self, data: bytes) -> None:
+        if not (self._restricted or _MAY_BE_AN_END.search(data)):
+            return self._outbox.put(data)
+        if self._closed:
+            raise trio.ClosedResourceError("this sender was closed")
+        for frame in _FRAME.findall(data):
+            name = next((event.event for event in SseDecoder().push_bytes(frame)), None)
+            if self._outbox.ended or (self._sent_error and name not in ("done", None)):
+                if not self._scope.cancel_called:
+                    logger.warning("a producer was stopped for sending after its error or done")
+                return self._scope.cancel()
+            self._outbox.put(frame)
+            if name == "done":
+                self._outbox.end()
+                self._restricted = True
+                self._scope.relative_deadline = _TO_WIND_DOWN
+            elif name == "error" and self._owes_done:
+                self._sent_error = self._restricted = True
+
+    def _fail(self, message: str) -> None:
+        if not self._sent_error:
+            self._outbox.put(frames.failure(message))
+        self._end(FAILED)
+
+    def _end(self, done: bytes) -> None:
+        if self._owes_done:
+            self._outbox.put(done)
+        self._outbox.end()
+
+
+async def produce(source: ProducerSource, sender: Sender) -> None:
+    """Run `source` to its end, and end the outbox. Only cancellation gets out."""
+    try:
+        result = None
+        with sender._scope:
+            result = await _run(source, sender)
+        if result is None or sender._outbox.ended or not sender._owes_done:
+            sender._end(FAILED if sender._sent_error else frames.done({}))
+        else:
+            sender._end(frames.done(result))
+    except* Exception as group:
+        failures, others = group.split(Failure)
+        if others:
+            lone = others.exceptions[0] if len(others.exceptions) == 1 else others
+            logger.error("a stream's producer failed", exc_info=lone)
+        sender._fail(str(first_leaf(failures)) if failures else _FIXED_TEXT)
+
+
+async def _run(source: Any, sender: Sender) -> Any:
+    if inspect.isasyncgenfunction(source):
+        source = source()
+    elif not isinstance(source, AsyncIterable):
+        return await source(sender)
+    items = aiter(source)
+    try:
+        async for item in items:
+            await sender.send(item)
+    finally:
+        # Not shielded: a generator that yields inside `async with` holds cancel scopes of its own.
+        await close_source(items)
+        if items is not source:
+            await close_source(source)
+    return None
+
+
+def first_leaf(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -1,0 +1,49 @@
+"""`EventResponse` as Quart's own response. Quart itself cancels the body on a hang-up."""
+
+import contextlib
+from collections.abc import AsyncIterable
+from typing import Any
+
+import quart
+from quart.wrappers.response import ResponseBody
+
+from ._body import Feed, require_trio
+from ._outbox import Outbox
+from ._response import EventResponse, last_event_id_in, with_keep_alive
+
+
+class _QuartBody(ResponseBody):
+    def __init__(self, response: EventResponse, outbox: Outbox, feed: Feed) -> None:
+        self._body = response._open_body(outbox, feed)
+        self._stack = contextlib.AsyncExitStack()
+
+    async def __aenter__(self) -> AsyncIterable[bytes]:
+        return await self._stack.enter_async_context(self._body)
+
+    async def __aexit__(self, *exc_info: Any) -> Any:
+        return await self._stack.__aexit__(*exc_info)
+
+
+def quart_response(response: EventResponse) -> quart.Response:
+    require_trio()
+    scope = quart.request.scope
+    headers = with_keep_alive(response._headers, scope)
+    ours = quart.current_app.response_class(b"")
+    ours.headers.clear()
+    ours.headers.extend([(name.decode(), value.decode()) for name, value in headers])
+    ours.timeout = None
+
+    # The status is fixed before the body starts, and a hub needs to await to know it.
+    @quart.after_this_request
+    async def attach_body(final: Any) -> Any:
+        outbox = Outbox()
+        feed = await response._open_feed(outbox, last_event_id_in(scope))
+        if feed is None:
+            ours.status_code = 204
+        if feed is None or scope.get("method") == "HEAD" or final is not ours:
+            await response._skip_feed()
+        else:
+            ours.response = _QuartBody(response, outbox, feed)
+        return final
+
+    return ours
