@@ -118,7 +118,7 @@ class Take:
 @contextlib.asynccontextmanager
 async def hypercorn(app, shutdown=None, **settings):
     """Serve `app` on Hypercorn's Trio worker, over HTTP/1.1 and HTTP/2, and yield its URL."""
-    config = Config.from_mapping(bind=["127.0.0.1:0"], loglevel="WARNING", **settings)
+    config = Config.from_mapping({"bind": ["127.0.0.1:0"], "loglevel": "WARNING", **settings})
     shutdown = trio.Event() if shutdown is None else shutdown
     async with trio.open_nursery() as nursery:
         start = functools.partial(serve, app, config, shutdown_trigger=shutdown.wait)

@@ -29,7 +29,7 @@ class Redis:
             connection.sendall(f"{command}\r\nQUIT\r\n".encode())
             return connection.makefile("rb").read().removesuffix(b"+OK\r\n").decode()
 
-    def keys(self):
+    def key_names(self):
         return sorted(self.ask("KEYS *").split()[2::2])
 
 

@@ -4,25 +4,10 @@ import pytest
 import trio
 
 import trio_sse
+from tests.server.hubs import names, publish, take
 from tests.support import data_until_failure, hypercorn
 from trio_sse import Event, EventTooLarge, SlowConsumer, delta, llm, open_stream
 from trio_sse.server import Failure, TopicFinished, open_hub
-
-
-async def publish(hub, topic, *data):
-    return [await hub.publish(topic, Event(str(item))) for item in data]
-
-
-async def take(events, count):
-    """Return the next events' data, or their names if they have any."""
-    with trio.fail_after(20):
-        taken = [await anext(events) for _ in range(count)]
-    return [event.data if event.event == "message" else event.event for event in taken]
-
-
-async def names(events):
-    async with events:
-        return [event.event async for event in events]
 
 
 async def test_a_new_subscriber_gets_only_new_events_of_its_topics(hub_url):

@@ -243,11 +243,11 @@ async def test_shutting_down_ends_streams_and_does_not_wait_for_stalled_clients(
         async with stalled_client(url, version):
             await trio.sleep_forever()
 
-    producers, shutdown = [Producer(), flooding()], trio.Event()
+    producers, shutdown, prompt = [Producer(), flooding()], trio.Event(), False
     app = EventResponse(lambda send: producers[producers[0].started.is_set()](send))
     async with trio.open_nursery() as nursery, client_for(version) as client:
         async with (
-            hypercorn(app, shutdown, graceful_timeout=60 if explicit else 1) as url,
+            hypercorn(app, shutdown, graceful_timeout=60 if explicit else 1.5) as url,
             open_stream(url, client=client) as stream,
         ):
             nursery.start_soon(stall, url)

@@ -13,7 +13,7 @@ from ._hypercorn import HypercornRequest
 from ._outbox import Outbox
 
 _PING = b": ping\n\n"
-_TO_SAY_GOODBYE = 0.5  # Seconds that the last write gets in a shutdown.
+_TO_SAY_GOODBYE = 0.5  # Seconds that a write gets in a shutdown.
 
 _open_bodies: trio.lowlevel.RunVar[set["Body"]] = trio.lowlevel.RunVar("open_bodies")
 
@@ -71,6 +71,8 @@ class Body:
             await self._hypercorn.drain()
         if frames := await self.outbox.take():
             return b"".join(frames)
+        if self._hypercorn:
+            await self._hypercorn.finish()
         raise StopAsyncIteration
 
     def shut_down_by(self, deadline: float) -> None:
@@ -79,31 +81,31 @@ class Body:
 
     async def _watch(self) -> None:
         outbox, hypercorn = self.outbox, self._hypercorn
-        ended_at, noticed = math.inf, False
+        patience, told_feed = self._send_timeout, False
         while True:
             now = trio.current_time()
-            if hypercorn and hypercorn.shutdown.is_set() and not noticed:
+            if hypercorn and hypercorn.shutdown.is_set():
                 # An answer gets the server's grace period, less the time to say that it is over.
-                noticed, grace = True, hypercorn.graceful_timeout - _TO_SAY_GOODBYE
+                grace = hypercorn.graceful_timeout - 2 * _TO_SAY_GOODBYE
                 self.shut_down_by(now if self._feed.resumable else now + grace)
-            if self._shut_down_at <= now < ended_at:
-                ended_at = now
+                hypercorn = None
+            if self._shut_down_at < math.inf:
+                patience = min(patience, _TO_SAY_GOODBYE)
+            if self._shut_down_at <= now and not told_feed:
+                told_feed = True
                 self._feed.shut_down()
             if not outbox.writing and now >= outbox.taken_at + self._ping:
                 outbox.put(_PING)
                 outbox.taken_at = now
 
             # A write that starts during the nap cannot time out before the nap ends.
-            started = outbox.taken_at if outbox.writing else now
-            give_up_at = min(started + self._send_timeout, max(started, ended_at) + _TO_SAY_GOODBYE)
+            give_up_at = (outbox.taken_at if outbox.writing else now) + patience
             if now >= give_up_at:
                 return await self._drop()
             ping_at = (now if outbox.writing else outbox.taken_at) + self._ping
-            shut_down_at = self._shut_down_at if now < ended_at else math.inf
-            with trio.move_on_at(min(give_up_at, ping_at, shut_down_at)) as self._nap:
-                await (
-                    hypercorn.shutdown.wait() if hypercorn and not noticed else trio.sleep_forever()
-                )
+            wake_at = min(give_up_at, ping_at, math.inf if told_feed else self._shut_down_at)
+            with trio.move_on_at(wake_at) as self._nap:
+                await (hypercorn.shutdown.wait() if hypercorn else trio.sleep_forever())
 
     async def _drop(self) -> None:
         logger.info("dropped a client that stopped reading")

@@ -9,11 +9,13 @@ not as expected, a response does without.
 import contextlib
 import socket
 import struct
+import sys
 from typing import Any
 
 import trio
 
 _MAX_BUFFERED = 256 * 1024
+_TO_SETTLE = 0.05
 _CANCEL = 8  # An HTTP/2 error code.
 
 
@@ -48,6 +50,15 @@ class HypercornRequest:
         assert self._buffer
         await self._buffer.drain()
 
+    async def finish(self) -> None:
+        """In a shutdown, Hypercorn's GOAWAY can overtake the end of an HTTP/2 stream."""
+        if self._buffer is not None and self.shutdown.is_set():
+            await trio.sleep(_TO_SETTLE)  # Middleware may still hold the last frames.
+            with contextlib.suppress(Exception):
+                end = sys.modules["hypercorn.protocol.events"].EndBody(self._stream.stream_id)
+                await self._protocol.stream_send(end)
+            await trio.sleep(_TO_SETTLE)
+
     async def drop(self) -> None:
         """Reset this HTTP/2 stream or, failing that, the connection."""
         if self._buffer is not None:
@@ -57,7 +68,7 @@ class HypercornRequest:
                 await protocol._flush()
                 await protocol.stream_buffers.pop(stream_id).close()
                 protocol.priority.remove_stream(stream_id)
-                await protocol._close_stream(stream_id)
+                await self._stream.app_send(None)  # As when a handler returns.
                 return
         with contextlib.suppress(OSError):
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

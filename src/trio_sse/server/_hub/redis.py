@@ -13,9 +13,9 @@ import hashlib
 import math
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from importlib.resources import files
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
 import trio
@@ -51,6 +51,23 @@ _BEAT = 1.0
 _PATIENCE = 5  # Beats without an answer before reconnecting; seconds that a publish waits for that.
 _RUN_DIED = failure("the process that was producing this stream went away")
 _BROKEN = (RedisError, OSError, ReferenceError, trio.TooSlowError)
+
+
+class _Pool(coredis.ConnectionPool[Any]):
+    """A connection that fails to open leaves its memory streams unclosed, and they warn."""
+
+    @contextlib.asynccontextmanager
+    async def tidily(self) -> AsyncIterator[Self]:
+        with contextlib.ExitStack() as self._leftovers:
+            async with self:
+                yield self
+
+    async def _construct_connection(self) -> Any:
+        connection = await super()._construct_connection()
+        for part in vars(connection).values():
+            if type(part).__name__.startswith("MemoryObject"):
+                self._leftovers.callback(part.close)
+        return connection
 
 
 class RedisStore:
@@ -126,7 +143,7 @@ class RedisStore:
         try:
             while True:
                 try:
-                    async with self._pool() as pool, trio.open_nursery() as nursery:
+                    async with self._pool().tidily() as pool, trio.open_nursery() as nursery:
                         with trio.fail_after(_PATIENCE):
                             run_id = await self._connect(pool)
                         nursery.start_soon(self._listen)
@@ -147,7 +164,7 @@ class RedisStore:
             self._commands = self._pushes = None
 
     def _pool(self) -> Any:
-        return coredis.ConnectionPool.from_url(self._url, decode_components=True)
+        return _Pool.from_url(self._url, decode_components=True)
 
     async def _connect(self, pool: Any) -> str:
         commands, pushes = await pool.get_connection(), await pool.get_connection()
