@@ -16,8 +16,8 @@ import trio
 import trustme
 
 import trio_sse
-from tests.scripted import Cut, ScriptedServer, Stall, Status
 from trio_sse import Event, Reconnect
+from trio_sse.testing import Cut, ScriptedServer, Stall, Status
 
 ROUND = 5.0
 chance, seen = random.Random(1), Counter()

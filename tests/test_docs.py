@@ -10,9 +10,9 @@ import trio
 
 import trio_sse
 from tests.llm.replies import chat, sse
-from tests.scripted import ScriptedServer, Stall, Status
 from tests.support import ROOT
 from trio_sse import Event, delta, done
+from trio_sse.testing import ScriptedServer, Stall, Status
 
 BLOCKS = {
     f"{page.name}:{number}": code

@@ -8,9 +8,9 @@ import trio
 
 from tests.cli.command import read_until, run, started
 from tests.llm.replies import chat, sse
-from tests.scripted import Cut, ScriptedServer, Stall, Status
 from tests.support import flood, free_port
 from trio_sse import Event
+from trio_sse.testing import Cut, ScriptedServer, Stall, Status
 
 HOSTILE = "\x1b]0;title\x07\x9b2J\x7f\u202e"
 

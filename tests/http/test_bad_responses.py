@@ -11,7 +11,6 @@ import pytest
 import trio
 
 import trio_sse
-from tests.scripted import Cut, Raw, ScriptedServer, Stall, Status
 from tests.support import data_of, data_until_failure, free_port, memory_below, numbered
 from trio_sse import (
     BadContentType,
@@ -22,6 +21,7 @@ from trio_sse import (
     EventTooLarge,
     open_stream,
 )
+from trio_sse.testing import Cut, Raw, ScriptedServer, Stall, Status
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
 GZIP = Status(200, {"content-encoding": "gzip"})

@@ -3,9 +3,9 @@
 import httpx
 import pytest
 
-from tests.scripted import ScriptedServer, Stall, Status
 from tests.support import data_of
 from trio_sse import ConnectFailed, Event, JsonLinesDecoder, Source, SseDecoder, open_stream
+from trio_sse.testing import ScriptedServer, Stall, Status
 
 
 async def request_for(client, path="", **options):

@@ -6,9 +6,9 @@ import httpx
 import pytest
 import trio
 
-from tests.scripted import Raw, ScriptedServer, Stall, Status
 from tests.support import data_of, data_until_failure, free_port, source_of
 from trio_sse import BadStatus, ConnectFailed, ConnectionLost, Event, open_client, open_stream
+from trio_sse.testing import Raw, ScriptedServer, Stall, Status
 
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
 BODY = b"data: a\n\ndata: b\n\n"

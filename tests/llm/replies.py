@@ -2,9 +2,9 @@
 
 import json
 
-from tests.scripted import ScriptedServer
 from tests.support import shared, shared_files
 from trio_sse import EventReader, llm
+from trio_sse.testing import ScriptedServer
 
 DIALECTS = {
     "openai_chat": llm.OpenAIChat,

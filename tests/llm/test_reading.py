@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from tests.llm.replies import chat, sse, stream
-from tests.scripted import Cut, ScriptedServer, Stall, Status
 from trio_sse import BadContentType, BadStatus, IdleTimeout, llm
+from trio_sse.testing import Cut, ScriptedServer, Stall, Status
 
 A, B = sse(chat(content="a")), sse(chat(content="b"))
 END = sse(chat("stop"), "[DONE]")

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.llm.replies import DIALECTS, ERRORS, fold, load, outcome, recordings, stream, values
-from tests.scripted import Cut
 from tests.support import shared
 from trio_sse import llm
+from trio_sse.testing import Cut
 
 
 def splits(body, seed):

@@ -17,10 +17,10 @@ from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
 from tests.llm.replies import chat, sse
-from tests.scripted import Cut, ScriptedServer, Stall, Status
 from tests.support import ROOT, free_port, hypercorn, program, serving
 from trio_sse import llm
 from trio_sse.server import EventResponse, relay
+from trio_sse.testing import Cut, ScriptedServer, Stall, Status
 
 PATIENCE = 15
 FLAGS = [

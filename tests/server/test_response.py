@@ -19,10 +19,10 @@ from starlette.middleware.gzip import GZipMiddleware
 from starlette.routing import Route
 
 from tests.llm.replies import chat, sse
-from tests.scripted import Cut, ScriptedServer, Stall, Status
 from tests.support import hypercorn
 from trio_sse import Event, delta, done, failure, llm, open_client, open_stream
 from trio_sse.server import EventResponse, Failure, end_streams, open_hub, relay
+from trio_sse.testing import Cut, ScriptedServer, Stall, Status
 
 
 async def pass_through(request, call_next):

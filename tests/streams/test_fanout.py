@@ -4,9 +4,9 @@ import pytest
 import trio
 from trio.testing import assert_checkpoints, wait_all_tasks_blocked
 
-from tests.scripted import Cut, ScriptedServer, Stall
 from tests.support import Take, data_of, data_until_failure, flood, numbered, source_of
 from trio_sse import ConnectionLost, Event, SlowConsumer, open_reader, open_stream
+from trio_sse.testing import Cut, ScriptedServer, Stall
 
 
 @contextlib.asynccontextmanager

@@ -6,9 +6,9 @@ import gc
 import pytest
 import trio
 
-from tests.scripted import ScriptedServer, Stall
 from tests.support import Take, flood
 from trio_sse import ConnectionLost, Event, EventReader, open_reader, open_stream, start_stream
+from trio_sse.testing import ScriptedServer, Stall
 
 
 async def close_the_stream(stream):

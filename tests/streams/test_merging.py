@@ -7,9 +7,9 @@ import sys
 import pytest
 import trio
 
-from tests.scripted import Cut, ScriptedServer, Stall, Status
 from tests.support import flood, memory_below, numbered
 from trio_sse import BadStatus, ConnectionLost, Event, Source, open_streams
+from trio_sse.testing import Cut, ScriptedServer, Stall, Status
 
 
 def by_path(**scripts):

@@ -9,7 +9,6 @@ import httpx
 import pytest
 import trio
 
-from tests.scripted import Cut, Raw, ScriptedServer, Stall, Status
 from tests.support import data_of, data_until_failure, source_of
 from trio_sse import (
     BadStatus,
@@ -25,6 +24,7 @@ from trio_sse import (
     done,
     open_stream,
 )
+from trio_sse.testing import Cut, Raw, ScriptedServer, Stall, Status
 
 END = [Status(204)]
 REFUSE = [Raw(b"")]

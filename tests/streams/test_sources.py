@@ -8,9 +8,9 @@ import pytest
 import trio
 
 import trio_sse
-from tests.scripted import Cut, ScriptedServer, Stall, Status
 from tests.support import data_of, data_until_failure, flood, source_of
 from trio_sse import BadStatus, ConnectionLost, Event, open_reader, sse_events
+from trio_sse.testing import Cut, ScriptedServer, Stall, Status
 
 
 async def test_a_file(tmp_path):

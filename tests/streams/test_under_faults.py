@@ -7,9 +7,9 @@ import sys
 
 import trio
 
-from tests.scripted import Raw, ScriptedServer, Stall, Status
 from tests.support import free_port, serving
 from trio_sse import Reconnect, open_stream
+from trio_sse.testing import Raw, ScriptedServer, Stall, Status
 
 COUNT = 100_000
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"

@@ -5,10 +5,10 @@ import os
 import sys
 
 from .. import StreamError
-from . import demo, tail
+from . import demo, record, replay, tail
 from .terminal import CommandError, complain
 
-_COMMANDS = {"demo": demo, "tail": tail}
+_COMMANDS = {"demo": demo, "tail": tail, "record": record, "replay": replay}
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -1,10 +1,10 @@
 """A server that answers each request with the next script, and remembers what it saw."""
 
 import contextlib
-import functools
 import json
 import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import attrs
@@ -12,12 +12,13 @@ import httptools
 import httpx
 import trio
 
-from trio_sse._http.client import open_client
-from trio_sse._http.errors import describe
-from trio_sse._streams.nursery import open_hidden_nursery
+from .._http.client import open_client
+from .._http.errors import describe
+from .._streams.nursery import open_hidden_nursery
+from ._memory import MemoryTransport
+from ._script import Script, Step, play
 
-from .memory import MemoryTransport
-from .script import Script, Step, play
+_TURNS_TO_NOTICE = 10  # For the server to record a hang-up that came as the block ended.
 
 
 @attrs.define(eq=False)
@@ -65,9 +66,11 @@ class ScriptedServer:
     async def client(self, **httpx_options: Any) -> AsyncIterator[httpx.AsyncClient]:
         """Yield a client whose every request comes here, in memory, so the virtual clock works."""
         async with open_hidden_nursery() as nursery:
-            transport = MemoryTransport(functools.partial(nursery.start_soon, self._serve))
+            transport = MemoryTransport(lambda stream: nursery.start_soon(self._serve, stream))
             async with open_client(transport=transport, **httpx_options) as client:
                 yield client
+            for _ in range(_TURNS_TO_NOTICE):
+                await trio.lowlevel.checkpoint()
 
     @contextlib.asynccontextmanager
     async def listen(
@@ -85,6 +88,32 @@ class ScriptedServer:
             for listener in listeners:
                 nursery.start_soon(self._accept, listener, nursery)
             yield self.url
+            for _ in range(_TURNS_TO_NOTICE):
+                await trio.lowlevel.checkpoint()
+
+    @contextlib.contextmanager
+    def listen_in_thread(self) -> Iterator[str]:
+        """Like `listen`, on a thread of its own, for tests that are synchronous or on asyncio."""
+        ready: Future[Any] = Future()
+
+        async def serve() -> None:
+            async with self.listen():
+                stop, token = trio.Event(), trio.lowlevel.current_trio_token()
+                ready.set_result(lambda: token.run_sync_soon(stop.set))
+                await stop.wait()
+
+        with ThreadPoolExecutor(1) as thread:
+            served = thread.submit(trio.run, serve)
+            wait([served, ready], return_when=FIRST_COMPLETED)
+            try:
+                if served.done():
+                    served.result()
+                yield self.url
+            finally:
+                if ready.done():
+                    with contextlib.suppress(trio.RunFinishedError):
+                        ready.result()()
+                    served.result()  # A request beyond the last script raises here.
 
     async def wait_request(self, index: int = 0) -> Request:
         """Block until the request with this index has arrived, and return it."""

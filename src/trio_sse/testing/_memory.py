@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import trio
 
-from trio_sse._http.connection import MAX_READ_SIZE, Connection
-from trio_sse._http.transport import Transport
+from .._http.connection import MAX_READ_SIZE, Connection
+from .._http.transport import Transport
 
 _WRITES_IN_FLIGHT = 16  # Then the writer blocks, as on a full socket.
 

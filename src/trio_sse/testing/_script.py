@@ -8,8 +8,8 @@ import attrs
 import httpx
 import trio
 
-from trio_sse._wire.event import Event
-from trio_sse._wire.frames import CONTENT_TYPE, encode
+from .._wire.event import Event
+from .._wire.frames import CONTENT_TYPE, encode
 
 
 @attrs.frozen
@@ -45,6 +45,12 @@ class Raw:
 
 Step = Event | bytes | str | Status | Stall | Cut | Raw | trio.Event
 Script = Iterable[Step]
+
+
+def body_of(script: Script) -> bytes:
+    """Return the body that a finite script sends, such as to give to `every_split`."""
+    parts = (step.body if isinstance(step, Status) else step for step in script)
+    return b"".join(_as_bytes(part) for part in parts if isinstance(part, Event | bytes | str))
 
 
 async def play(script: Script, stream: trio.abc.SendStream, on_end: Callable[[], None]) -> bool:
@@ -102,11 +108,16 @@ def _head(status: Status) -> bytes:
     return b"\r\n".join([*lines, b"\r\n"])
 
 
-def _chunk(step: Event | bytes | str) -> bytes:
+def _as_bytes(step: object) -> bytes:
     if isinstance(step, Event):
-        step = encode(step)
-    elif isinstance(step, str):
-        step = step.encode()
-    elif not isinstance(step, bytes):
+        return encode(step)
+    if isinstance(step, str):
+        return step.encode()
+    if not isinstance(step, bytes):
         raise TypeError(f"{step!r} is not a step of a script")
-    return b"%x\r\n%b\r\n" % (len(step), step) if step else b""
+    return step
+
+
+def _chunk(step: Event | bytes | str) -> bytes:
+    data = _as_bytes(step)
+    return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
