@@ -108,6 +108,10 @@ async def test_block(code, url):
     if "trio.run(" in code:
         assert await run_python("-c", code)
         return
+    if "def test_" in code:
+        await trio.Path("test_it.py").write_text(f"import trio, trio_sse\n{code}")
+        assert "1 passed" in await run_python("-m", "pytest", "-o", "trio_mode=true", "test_it.py")
+        return
     compiled = compile(code, "<manual>", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     if inspect.iscoroutine(result := eval(compiled, {"trio": trio, "trio_sse": trio_sse})):
         await result

@@ -99,21 +99,25 @@ async def launchdarkly():
         yield read
 
 
-def run(contender, url, streams, consume, warm_up=None):
+def run(contender, url, streams, consume, warm_up=None, repeats=1):
     """Read `streams` streams at once, each in a task of its own, after one for `warm_up`."""
+
+    async def repeat(read):
+        for _ in range(repeats):
+            await read(url, consume)
 
     async def on_trio():
         async with globals()[contender]() as read, trio.open_nursery() as nursery:
             if warm_up:
                 await read(url, warm_up)
             for _ in range(streams):
-                nursery.start_soon(read, url, consume)
+                nursery.start_soon(repeat, read)
 
     async def on_uvloop():
         async with launchdarkly() as read:
             if warm_up:
                 await read(url, warm_up)
-            await asyncio.gather(*(read(url, consume) for _ in range(streams)))
+            await asyncio.gather(*(repeat(read) for _ in range(streams)))
 
     if contender == "launchdarkly":
         import uvloop

@@ -43,6 +43,18 @@ def non_ascii(n):
     return f"data: {chat_chunk({'content': f'こんにちは、мир 🙂 {n}'})}\n\n"
 
 
+def mixed(n):
+    return (chat, named_crlf, multi_line)[n * n % 7 % 3](n) + ": ping\n\n" * (n % 20 == 0)
+
+
+def one_byte(n):
+    return "data:x\n\n"
+
+
+def huge(n):
+    return f"data: {'x' * 10**6}\n\n"
+
+
 def ndjson(n):
     return chat_chunk({"content": WORDS[n % 10]}) + "\n"
 

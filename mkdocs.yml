@@ -1,0 +1,51 @@
+site_name: trio_sse
+strict: true
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            filters: ["!^_"]
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_source: false
+            heading_level: 2
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - Guides:
+      - reading.md
+      - fan-out.md
+      - reconnection.md
+      - many-streams.md
+      - llm.md
+      - serving.md
+      - hub.md
+      - deployment.md
+      - testing.md
+      - command.md
+      - from-httpx-sse.md
+  - Reference:
+      - errors.md
+      - api/trio_sse.md
+      - api/llm.md
+      - api/server.md
+      - api/testing.md
+  - Background:
+      - design.md
+      - benchmarks.md
