@@ -45,7 +45,7 @@ async def print_answer(
                 make_source(argument, options), dialect, client=client
             ) as pieces:
                 async for piece in pieces:
-                    show(piece)
+                    show(piece, *pieces._take_ready())  # One write for all that has arrived.
         else:
             reader, dialect.pieces = EventReader(dialect), []
             async with contextlib.aclosing(read_saved(argument)) as chunks:

@@ -79,6 +79,10 @@ class BatchedChannel(trio.abc.ReceiveChannel[T]):
         supply.credit = ITEMS_PER_TURN - 1
         return self._take() if supply.watching else ready.popleft()
 
+    def _take_ready(self) -> list[T]:
+        """Return the rest of the current batch, for a caller that works by the batch itself."""
+        return [self._take() for _ in range(len(self._ready))]
+
     def _take(self) -> T:
         item = self._ready.popleft()
         if self._supply.watching:

@@ -135,10 +135,11 @@ async def open_body(
             body.scope.cancel()
 
     body, feed_ended = Body(outbox, feed, ping, send_timeout), trio.Event()
+    hypercorn = body._hypercorn
     _open_bodies.set(bodies := _open_bodies.get(set()))
     bodies.add(body)
     try:
-        with body.scope:
+        with body.scope, hypercorn.writing_at_once() if hypercorn else contextlib.nullcontext():
             async with open_hidden_nursery() as nursery:
                 nursery.start_soon(run_feed)
                 nursery.start_soon(body._watch)

@@ -2,14 +2,17 @@
 
 It shields its socket writes from cancellation, so a client that stops reading is never dropped and
 holds shutdown up. Over HTTP/2 it buffers without limit for such a client. And it tells a handler
-nothing when shutdown begins. This reaches into its private objects for all three; where they are
-not as expected, a response does without.
+nothing when shutdown begins. Each of its writes also takes three turns of the scheduler, which is
+most of the cost of a slow stream. This reaches into its private objects for all four; where they
+are not as expected, a response does without.
 """
 
 import contextlib
+import os
 import socket
 import struct
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import trio
@@ -26,6 +29,7 @@ class HypercornRequest:
         self._server = self._protocol.send.__self__
         self._socket = getattr(self._server.stream, "transport_stream", self._server.stream).socket
         self._buffer = getattr(self._protocol, "stream_buffers", {}).get(stream.stream_id)
+        self._lock = self._server.send_lock
         self.shutdown = self._protocol.context.terminated
         self.graceful_timeout: float = self._protocol.config.graceful_timeout
 
@@ -41,6 +45,33 @@ class HypercornRequest:
             if task.parent_nursery is None:
                 return None
             task = task.parent_nursery.parent_task
+
+    @contextlib.contextmanager
+    def writing_at_once(self) -> Iterator[None]:
+        """Put a plain HTTP/1.1 connection's bytes straight into its socket when they fit.
+
+        This is below the middleware and Hypercorn's own framing, which both still see every byte.
+        """
+        usual, lock = self._protocol.send, self._lock
+
+        async def send(event: Any) -> None:
+            if isinstance(data := getattr(event, "data", None), bytes) and not lock.locked():
+                try:
+                    sent = os.write(self._socket.fileno(), data)
+                except OSError:  # Full or broken: the usual way deals with both.
+                    sent = 0
+                if sent == len(data):
+                    return
+                event = type(event)(data[sent:])
+            await usual(event)
+
+        plain = self._buffer is None and isinstance(self._server.stream, trio.SocketStream)
+        if plain and sys.platform != "win32":
+            self._protocol.send = send
+        try:
+            yield
+        finally:
+            self._protocol.send = usual
 
     @property
     def backed_up(self) -> bool:

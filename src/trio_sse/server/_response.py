@@ -21,6 +21,8 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 RawHeaders = list[tuple[bytes, bytes]]
 
+_USUAL_HEADERS = parse_headers(frames.headers("2"))  # The rest depends on the request.
+
 
 class _ProducerFeed:
     resumable = False
@@ -71,8 +73,10 @@ class EventResponse:
         if not (self._ping > 0 and self._send_timeout > 0):
             raise ValueError("ping and send_timeout must be seconds above zero, or None")
         given = [(name.lower(), value) for name, value in parse_headers(headers)]
-        usual = parse_headers(frames.headers("2"))
-        self._headers = [*(field for field in usual if field[0] not in dict(given)), *given]
+        self._headers = [
+            *(field for field in _USUAL_HEADERS if field[0] not in dict(given)),
+            *given,
+        ]
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         """Serve one request, blocking until its stream ends. Raises `RuntimeError` off Trio."""
