@@ -404,3 +404,16 @@ async def test_through_nginx_each_event_arrives_alone_and_a_hang_up_travels_upst
                 arrived.set()
                 assert (await stream.receive()).json() == {"text": "b"}
             await upstream.wait_hang_up()
+
+
+async def test_a_flood_arrives_whole_when_the_socket_takes_only_part_of_a_write(wrap):
+    async def source():
+        for n in range(600):
+            yield Event(f"{n} " * 10_000)
+
+    async with hypercorn(wrap(EventResponse(source))) as url, open_client() as client:
+        for _ in range(2):  # The connection serves the next request too.
+            async with open_stream(url, client=client) as stream:
+                await trio.sleep(0.1)
+                seen = [event.data async for event in stream.subscribe("message")]
+            assert seen == [f"{n} " * 10_000 for n in range(600)]

@@ -171,3 +171,22 @@ def first_leaf(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
+
+
+class Producer:
+    """A response's feed from a user's source."""
+
+    resumable = False
+
+    def __init__(self, source: ProducerSource, outbox: Outbox, *, done: bool) -> None:
+        self._source = source
+        self._sender = Sender(outbox, done=done)
+
+    async def run(self) -> None:
+        await produce(self._source, self._sender)
+
+    def shut_down(self) -> None:
+        self._sender._scope.cancel()
+        if self._sender._owes_done:
+            self._sender._fail("the server is shutting down")
+        self._sender._outbox.end()

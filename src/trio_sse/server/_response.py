@@ -10,7 +10,7 @@ from .._wire import frames
 from .._wire.closing import close_source
 from ._body import Body, Feed, open_body, require_trio
 from ._outbox import Outbox
-from ._producer import ProducerSource, Sender, check_source, produce
+from ._producer import Producer, ProducerSource, check_source
 
 if TYPE_CHECKING:
     import quart
@@ -22,23 +22,6 @@ Send = Callable[[Message], Awaitable[None]]
 RawHeaders = list[tuple[bytes, bytes]]
 
 _USUAL_HEADERS = parse_headers(frames.headers("2"))  # The rest depends on the request.
-
-
-class _ProducerFeed:
-    resumable = False
-
-    def __init__(self, source: ProducerSource, sender: Sender) -> None:
-        self._source = source
-        self._sender = sender
-
-    async def run(self) -> None:
-        await produce(self._source, self._sender)
-
-    def shut_down(self) -> None:
-        self._sender._scope.cancel()
-        if self._sender._owes_done:
-            self._sender._fail("the server is shutting down")
-        self._sender._outbox.end()
 
 
 class EventResponse:
@@ -96,7 +79,7 @@ class EventResponse:
 
     async def _open_feed(self, outbox: Outbox, last_event_id: str) -> Feed | None:
         """Start nothing yet. None says that this client has had everything."""
-        return _ProducerFeed(self._source, Sender(outbox, done=self._done))
+        return Producer(self._source, outbox, done=self._done)
 
     async def _skip_feed(self) -> None:
         if isinstance(self._source, AsyncIterable):
