@@ -15,7 +15,7 @@ plugins:
           paths: [src]
           options:
             filters: ["!^_"]
-            inherited_members: true
+            inherited_members: [aclose, receive, receive_nowait]
             merge_init_into_class: true
             separate_signature: true
             show_bases: false

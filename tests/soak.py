@@ -125,7 +125,7 @@ async def main(seconds):
 
     print(f"after the warm-up: {warm}\nat the end:        {now}\n{dict(seen)}")
     assert (now["tasks"], now["descriptors"]) == (warm["tasks"], warm["descriptors"])
-    assert now["objects"] < warm["objects"] + 1000
+    assert now["objects"] < warm["objects"] + 3000  # Trio keeps up to 1,000 spent deadlines.
     assert now["MiB"] < warm["MiB"] + 5
 
 
