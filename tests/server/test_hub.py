@@ -5,7 +5,7 @@ import trio
 
 import trio_sse
 from tests.server.hubs import names, publish, take
-from tests.support import data_until_failure, hypercorn
+from tests.support import data_until_failure, hypercorn, numbered
 from trio_sse import Event, EventTooLarge, SlowConsumer, delta, llm, open_stream
 from trio_sse.server import Failure, TopicFinished, open_hub
 
@@ -134,6 +134,20 @@ async def test_a_slow_subscriber_is_disconnected_and_can_resume(hub_url):
             assert [event.data async for event in rest][:-1] == [
                 str(n) for n in range(int(last.data) + 1, 10_000)
             ]
+
+
+async def test_a_long_replay_does_not_make_a_subscriber_slow(hub_url):
+    async with open_hub(hub_url, history=10_000) as hub:
+        await hub.publish("a", numbered(0, 9000))  # More than Lua can unpack at once.
+        async with hub.subscribe("a", replay=True) as events:
+            seen = []
+            for n in range(9000, 17_000, 1000):
+                seen += await take(events, 2000)
+                await trio.sleep(0.02)
+                await hub.publish("a", numbered(n, n + 1000))
+                await trio.sleep(0.02)
+            seen += await take(events, 1000)
+    assert seen == [str(n) for n in range(17_000)]
 
 
 async def test_finishing(hub_url):

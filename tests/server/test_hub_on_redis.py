@@ -92,12 +92,14 @@ async def test_lost_data_is_a_gap_even_if_nothing_more_is_published(loss, redis)
 
 
 @contextlib.asynccontextmanager
-async def link_to(redis):
+async def link_to(redis, stalls_at=None):
     """A relay to Redis. Yields its URL, and a set of its connections' cancel scopes."""
 
     async def copy(source, target):
         with contextlib.suppress(trio.BrokenResourceError):
             async for data in source:
+                if stalls_at and stalls_at in data:
+                    await trio.sleep_forever()
                 await target.send_all(data)
 
     async def relay(client):
@@ -146,6 +148,27 @@ async def test_across_cuts_a_publish_is_stored_once_or_raises(redis):
     assert len(scopes) > 6
     assert len(seen) == len(set(seen))
     assert [n for n in seen if n not in doubtful] == stored
+
+
+async def test_one_silent_connection_is_noticed_while_the_other_is_busy(redis, monkeypatch):
+    async def keep_publishing():
+        while True:
+            await publish(direct, "a", "busy")
+            await trio.sleep(0.01)
+
+    monkeypatch.setattr("trio_sse.server._hub.redis._BEAT", 0.1)
+    async with (
+        link_to(redis, stalls_at=b"into the void") as (url, _),
+        open_hub(url) as hub,
+        open_hub(redis.url) as direct,
+        hub.subscribe("a"),
+        trio.open_nursery() as nursery,
+    ):
+        nursery.start_soon(keep_publishing)
+        with trio.fail_after(10), pytest.raises(HubUnavailable):
+            await publish(hub, "b", "into the void")
+        await publish(hub, "b", "again")
+        nursery.cancel_scope.cancel()
 
 
 async def test_subscribers_cost_no_connections_and_leave_nothing_behind(redis):

@@ -107,7 +107,9 @@ local function page(topic, after, max_events, max_bytes)
 end
 
 if operation == 'append' then
-  return append(ARGV[FIRST], { unpack(ARGV, FIRST + 3) }, ARGV[FIRST + 1] == '1', ARGV[FIRST + 2] == '1') or ''
+  local bodies = {} -- unpack() takes no more than 8,000.
+  for index = FIRST + 3, #ARGV do bodies[#bodies + 1] = ARGV[index] end
+  return append(ARGV[FIRST], bodies, ARGV[FIRST + 1] == '1', ARGV[FIRST + 2] == '1') or ''
 
 elseif operation == 'read' then
   local pages = {}

@@ -18,7 +18,7 @@ from .._outbox import Outbox
 from .._producer import FAILED, Item, ProducerSource, Sender, as_frames, check_source, produce
 from .._response import EventResponse
 from .dispatch import Dispatcher
-from .errors import TopicFinished
+from .errors import HubUnavailable, TopicFinished
 from .memory import MemoryStore
 from .response import HubResponse
 from .store import Draft, Store
@@ -112,25 +112,27 @@ class Hub:
         check_source(source)
         produced = trio.Event()
         await self._store.claim(topic)
-        outbox, ending = Outbox(), _failure("the stream was stopped before its end")
+        outbox, progress = Outbox(), _Progress()
+        failure: str | None = "the stream was stopped before its end"
         try:
             task_status.started()
             async with open_hidden_nursery() as nursery:
                 nursery.start_soon(produce_then_note)
                 try:
-                    await self._publish_all(topic, outbox)
+                    await self._publish_all(topic, outbox, progress)
                 except TopicFinished:
-                    ending = []
+                    failure = None
                 except (StreamError, trio.ClosedResourceError) as error:
                     logger.error("publishing the topic %r failed: %s", topic, error)
-                    ending = _failure("the server failed while publishing this stream")
+                    failure = "the server failed while publishing this stream"
                 else:
-                    ending = []
+                    failure = None
                     await produced.wait()
         finally:
             with trio.move_on_after(_TO_FINISH, shield=True), contextlib.suppress(StreamError):
-                if ending:
-                    await self._store.append(topic, ending, keep_all=True)
+                if failure:
+                    error_event = [] if progress.sent_error else _drafts(frames.failure(failure))
+                    await self._store.append(topic, error_event + _drafts(FAILED), keep_all=True)
             self._store.release(topic)
 
     def subscribe(
@@ -183,7 +185,7 @@ class Hub:
         self._check_open(topic)
         return str(await self._store.append(topic, drafts, keep_all=keep_all))
 
-    async def _publish_all(self, topic: str, outbox: Outbox) -> None:
+    async def _publish_all(self, topic: str, outbox: Outbox, progress: "_Progress") -> None:
         while ready := await outbox.take():
             drafts: list[Draft] = []
             try:
@@ -191,7 +193,20 @@ class Hub:
                     drafts += _drafts(frame)
             finally:  # Those before an event that is too large still count.
                 for start in range(0, len(drafts), ITEMS_PER_TURN):
-                    await self._append(topic, drafts[start : start + ITEMS_PER_TURN], keep_all=True)
+                    some = drafts[start : start + ITEMS_PER_TURN]
+                    if not any(draft.body.startswith(b"event: error\n") for draft in some):
+                        await self._append(topic, some, keep_all=True)
+                        continue
+                    # Shielded, or a cancelled run could not tell whether it still owes an error.
+                    with trio.move_on_after(_TO_FINISH, shield=True) as patience:
+                        await self._append(topic, some, keep_all=True)
+                        progress.sent_error = True
+                    if patience.cancelled_caught:
+                        raise HubUnavailable("Redis did not answer in time; check that it is up")
+
+
+class _Progress:
+    sent_error = False
 
 
 def _drafts(item: Item) -> list[Draft]:
@@ -203,10 +218,6 @@ def _drafts(item: Item) -> list[Draft]:
             raise EventTooLarge(MAX_EVENT_SIZE, "publish a link to it, or split it up")
         drafts.append(Draft(body, event.event == "done"))
     return drafts
-
-
-def _failure(message: str) -> list[Draft]:
-    return [Draft(frames.failure(message), False), Draft(FAILED, True)]
 
 
 def _distinct(topics: tuple[str, ...]) -> tuple[str, ...]:

@@ -90,7 +90,7 @@ class RedisStore:
         self._claimed: set[str] = set()
         self._commands: Any = None
         self._pushes: Any = None
-        self._unanswered_beats = 0
+        self._beats_without_push = self._beats_without_answer = 0
         self._closed = False
         self._changed = trio.lowlevel.ParkingLot()
 
@@ -146,13 +146,15 @@ class RedisStore:
                     async with self._pool().tidily() as pool, trio.open_nursery() as nursery:
                         with trio.fail_after(_PATIENCE):
                             run_id = await self._connect(pool)
-                        nursery.start_soon(self._listen)
+                        nursery.start_soon(self._listen, self._pushes)
                         if not started:
                             task_status.started()
                         waits, started = 0, True
                         await self._beat(run_id)
                 except* _BROKEN as group:
                     problem = self._unavailable(first_leaf(group))
+                # coredis reports a cancelled attempt to connect as one that failed.
+                await trio.lowlevel.checkpoint_if_cancelled()
                 if not started:
                     raise problem
                 if not waits:
@@ -172,7 +174,7 @@ class RedisStore:
         run_id = re.findall(r"run_id:(\w+)", str(info))[0]
         self._note(await self._call("hello", run_id, *self._known, connection=commands))
         pushes.send_command(b"SUBSCRIBE", self._beats)
-        self._commands, self._pushes, self._unanswered_beats = commands, pushes, 0
+        self._commands, self._pushes, self._beats_without_push = commands, pushes, 0
         self._unconfirmed.clear()
         for topic in self._watched:
             self.watch(topic)
@@ -181,8 +183,10 @@ class RedisStore:
 
     async def _beat(self, run_id: str) -> None:
         try:
-            while self._unanswered_beats < _PATIENCE:
-                self._unanswered_beats += 1
+            # Either connection can fall silent alone, while others' events keep coming.
+            while max(self._beats_without_push, self._beats_without_answer) < _PATIENCE:
+                self._beats_without_push += 1
+                self._beats_without_answer += 1
                 runs = map(_key, self._claimed)
                 with trio.move_on_after(_BEAT) as beat:
                     await self._call("beat", self._beats, run_id, _RUN_DIED, FAILED, *runs)
@@ -192,8 +196,8 @@ class RedisStore:
             self._commands = self._pushes = None
             self._listener.on_break()
 
-    async def _listen(self) -> None:
-        async with contextlib.aclosing(self._pushes.push_messages) as messages:
+    async def _listen(self, pushes: Any) -> None:
+        async with contextlib.aclosing(pushes.push_messages) as messages:
             async for kind, channel, message in messages:
                 topic = unquote(channel.decode().removeprefix(f"{self._channels}topic:"))
                 if kind == b"subscribe" and topic in self._unconfirmed:
@@ -202,7 +206,7 @@ class RedisStore:
                         del self._unconfirmed[topic]
                         self._changed.unpark_all()
                 elif kind == b"message":
-                    self._unanswered_beats = 0
+                    self._beats_without_push = 0
                     id, *rest = message.split(b" ", 2)
                     position = self._note(id)
                     if rest:
@@ -248,9 +252,11 @@ class RedisStore:
             *arguments,
         )
         try:
-            return await request(b"EVALSHA", _SCRIPT_HASH, *arguments, decode=False)
+            answer = await request(b"EVALSHA", _SCRIPT_HASH, *arguments, decode=False)
         except NoScriptError:
-            return await request(b"EVAL", _SCRIPT, *arguments, decode=False)
+            answer = await request(b"EVAL", _SCRIPT, *arguments, decode=False)
+        self._beats_without_answer = 0
+        return answer
 
     def _unavailable(self, error: BaseException) -> HubUnavailable:
         reason = str(error) or "it did not answer in time"

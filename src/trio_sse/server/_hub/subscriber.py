@@ -26,7 +26,8 @@ class Sink(Protocol):
     def put_position(self, position: Position) -> None:
         """Tell the client where to resume from, before any event has."""
 
-    async def wait_drained(self) -> None: ...
+    async def wait_drained(self) -> None:
+        """Block until there is room for more history, and for live events after it."""
 
     def end(self, why: Exception | None) -> None: ...
 
@@ -82,13 +83,16 @@ class Subscriber:
 
     async def run(self) -> None:
         """Feed the sink until it is ended."""
-        with self._scope, self._dispatcher.registered(self):
-            if self._position is None and not await self.locate():
-                self.end(None)
-            self.located.set()
-            while True:
-                await self._catch_up()
-                await self._broken.park()
+        try:
+            with self._scope, self._dispatcher.registered(self):
+                if self._position is None and not await self.locate():
+                    self.end(None)
+                self.located.set()
+                while True:
+                    await self._catch_up()
+                    await self._broken.park()
+        finally:  # Cancelling the hub's block gets here before the hub is closed.
+            self.end(trio.ClosedResourceError("the hub was closed"))
 
     def end(self, why: Exception | None) -> None:
         if not self._ended:
@@ -131,10 +135,12 @@ class Subscriber:
             self._meanwhile = meanwhile
             page = await self._store.read(self.topics, self._position.number)
             unbroken, self._meanwhile = self._meanwhile is meanwhile, None
+            if self._ended:  # The page and the end came in the same turn.
+                return
             if page.newest.epoch != self._position.epoch:
                 self._gap = True
                 self._start_over(page)
-            elif not self._take_page(page):
+            elif not self._take_page(page) or self._sink.full:
                 await self._sink.wait_drained()
             elif unbroken and not self._ended:
                 self._live = True

@@ -8,17 +8,33 @@ import attrs
 import trio
 
 from ..._streams.channel import BatchedChannel
-from ..._streams.mailbox import Mailbox
+from ..._streams.mailbox import MAX_BUFFER_SIZE, Mailbox
 from ..._wire.decoders import SseDecoder
 from ..._wire.event import Event
 from .store import MAX_BACKLOG, Batch, Position
 from .subscriber import Sink, Subscriber
 
 
-class _MailboxSink:
+class _Backlog(Mailbox[Event]):
+    """History fills it only half-way, or joining the live feed would count as being slow."""
+
     def __init__(self) -> None:
         self._room = trio.lowlevel.ParkingLot()
-        self.mailbox = Mailbox[Event](MAX_BACKLOG, self._room.unpark)
+        super().__init__(MAX_BACKLOG, self._room.unpark)
+
+    def refill(self) -> bool:
+        if self._room:
+            self._room.unpark()
+        return super().refill()
+
+    async def wait_half_empty(self) -> None:
+        while len(self) > MAX_BACKLOG // 2 or self._size > MAX_BUFFER_SIZE // 2:
+            await self._room.park()
+
+
+class _MailboxSink:
+    def __init__(self) -> None:
+        self.mailbox = _Backlog()
 
     @property
     def full(self) -> bool:
@@ -35,8 +51,7 @@ class _MailboxSink:
         """A channel has no way to say it."""
 
     async def wait_drained(self) -> None:
-        while self.mailbox.full:
-            await self._room.park()
+        await self.mailbox.wait_half_empty()
 
     def end(self, why: Exception | None) -> None:
         def raise_why() -> NoReturn:

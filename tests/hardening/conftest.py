@@ -1,0 +1,1 @@
+from tests.server.conftest import hub_url, redis  # noqa: F401
