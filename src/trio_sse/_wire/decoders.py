@@ -75,7 +75,8 @@ class Decoder(abc.ABC):
         self.reset(last_event_id)
         if self._any_too_large(events):
             raise EventTooLarge(self.max_event_size)
-        return attrs.evolve(events[-1], unterminated=True) if events else None
+        # Where a framing finds two, the first may be an error that the second would hide.
+        return attrs.evolve(events[0], unterminated=True) if events else None
 
     def reset(self, last_event_id: str = "") -> None:
         """Discard unfinished input, to read a new response that resumes from `last_event_id`."""

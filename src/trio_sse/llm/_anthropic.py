@@ -73,9 +73,12 @@ class Anthropic(Dialect):
         return {"role": "assistant", "content": content}
 
     def _start(self, index: object, fields: dict[str, Any]) -> _Block:
+        kind, block = fields.get("type"), self._by_index.get(index)
+        call = block.input if block else None
+        if block and call and call.id and call.id == fields.get("id") and not call.closed:
+            return block  # A gateway repeated the start.
         block = self._by_index[index] = _Block(fields)
         self._blocks.append(block)
-        kind = fields.get("type")
         if kind == "tool_use":
             block.input = self.open_call(fields.get("id"), fields.get("name"))
             block.input.replace(fields.get("input") or None)

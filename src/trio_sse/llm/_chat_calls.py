@@ -9,8 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from ._drafts import CallDraft, join
+from ._json import parse_arguments
+
+PLACEHOLDER = ["{}"]
+"""The parts of arguments that may be empty, or may be replaced by the real ones."""
 
 _STANDARD = {"index", "id", "type", "function"}
+_SPACING = 6  # How many times as long the same JSON can be, with spaces and escapes.
 
 
 class CallSorter:
@@ -19,6 +24,8 @@ class CallSorter:
         self._open_call = open_call
         self._by_id: dict[str, CallDraft] = {}
         self._by_index: dict[object, CallDraft] = {}
+        self._by_name: dict[str, CallDraft] = {}
+        self._spare_id = ""  # One that came alone, ahead of its call's name.
         self._latest: CallDraft | None = None
         self._ids_change = False
         self._named_again: CallDraft | None = None
@@ -30,18 +37,27 @@ class CallSorter:
         arguments = function.get("arguments")
 
         call = self._find(index, id, name)
+        if name and call and not id and name != call.name and not _starts_object(arguments):
+            # Interleaved calls may have nothing but their names to tell them apart.
+            namesake = self._by_name.get(name)
+            if namesake and call.parts and namesake.parts and not namesake.looks_whole():
+                call = namesake
         if call and (name or call is self._named_again):
             name = name or call.name
             if self._heads_new_call(call, id, name, arguments):
                 call = None
             self._named_again = call if not (id or arguments) else None
         if call is None:
-            call = self._open_call(id, name)
+            call = self._open_call(id or self._spare_id, name)
         elif name != call.name and name and not (call.name and call.parts):
             # The name itself may come late, in pieces, or as growing prefixes.
             call.name = name if name.startswith(call.name) else call.name + name
         call.id = call.id or id
-        self._ids_change |= id not in ("", call.id)
+        is_other = id not in ("", call.id)
+        self._spare_id = id if is_other and not (name or arguments) else ""
+        self._ids_change |= is_other
+        if name:
+            self._by_name[name] = call
         self._latest = self._by_index[index] = call
         if id:
             self._by_id[id] = call
@@ -79,9 +95,9 @@ class CallSorter:
                 return _starts_object(arguments) and not self._ids_change
             return _is_whole(arguments)
         if not call.looks_whole():
-            return (
-                name != call.name and not (call.id or call.parts) and not name.startswith(call.name)
-            )
+            if call.parts:  # They were cut off, or the calls are interleaved.
+                return name != call.name and not id and _starts_object(arguments)
+            return name != call.name and not call.id and not name.startswith(call.name)
         if name != call.name:
             return not id or _starts_object(arguments)
         if not _starts_object(arguments):
@@ -107,12 +123,14 @@ def _is_whole(arguments: Any) -> bool:
 
 def _supersedes(call: CallDraft, arguments: Any) -> bool:
     """Whether an empty placeholder came first, or the whole is being repeated."""
-    if call.parts == ["{}"]:
+    if call.parts == PLACEHOLDER:
         return True
     (text,) = _as_draft(arguments).parts
     # The cheap tests first: joining on every fragment would be quadratic.
-    return (
-        len(call.parts) <= len(text)
-        and len(call.parts[0]) <= len(text)
-        and join(call.parts) == text
-    )
+    most = _SPACING * len(text)
+    if len(call.parts) > most or sum(map(len, call.parts)) > most:
+        return False
+    if (raw := join(call.parts)) == text:
+        return True
+    value = parse_arguments(text)
+    return value is not None and value == parse_arguments(raw)

@@ -10,7 +10,7 @@ import attrs
 from .._wire.decoders import Decoder
 from .._wire.event import Event
 from .._wire.reader import CONTINUE, STOP, Flow
-from ._drafts import CallDraft, TextDraft, join, mend
+from ._drafts import CallDraft, TextDraft, join, mend, sendable
 from ._errors import BadPayload, ProviderError, ReplyError, Truncated, reports_error
 from ._framing import BARE, ChunkDecoder
 from ._json import parse
@@ -73,6 +73,10 @@ class Dialect(abc.ABC):
         Raises `ProviderError`, `BadPayload` or `Truncated`, each with the partial `.reply`.
         """
         if self.complete and not self._fault:
+            for draft, add in (self._reasoning, self.add_reasoning), (self._text, self.add_text):
+                if draft.half:  # Its other half never came.
+                    draft.half = ""
+                    add("\ufffd")
             try:
                 for call in self.calls:
                     self.close_call(call)
@@ -94,7 +98,7 @@ class Dialect(abc.ABC):
             output_tokens=self.output_tokens,
             message=None,
         )
-        return attrs.evolve(reply, message=self.message(reply))
+        return attrs.evolve(reply, message=sendable(self.message(reply)))
 
     # For a subclass to implement.
 

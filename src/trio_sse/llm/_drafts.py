@@ -1,6 +1,8 @@
 """Text and tool calls, while they are arriving."""
 
+import contextlib
 import json
+import math
 import re
 from typing import Any
 
@@ -22,6 +24,31 @@ def mend(text: str) -> str:
 
 def join(parts: list[str]) -> str:
     return mend("".join(parts))
+
+
+def sendable(message: Any) -> Any:
+    """Return `message` without what providers send but JSON cannot hold: half characters, NaN."""
+    with contextlib.suppress(RecursionError):
+        try:
+            json.dumps(message, ensure_ascii=False, allow_nan=False).encode()
+        except ValueError:
+            return _mend_all(message)
+        except TypeError:  # A dialect of the caller's may use any class.
+            pass
+    return message
+
+
+def _mend_all(value: Any) -> Any:
+    match value:
+        case str():
+            return mend(value)
+        case float() if not math.isfinite(value):
+            return None
+        case list():
+            return [_mend_all(item) for item in value]
+        case dict():
+            return {_mend_all(key): _mend_all(item) for key, item in value.items()}
+    return value
 
 
 @attrs.define

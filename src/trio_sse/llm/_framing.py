@@ -1,11 +1,15 @@
-"""SSE as model servers really send it."""
+"""SSE and NDJSON as model servers really send them."""
 
-from .._wire.decoders import BLANKS, Decoder
+import re
+
+from .._wire.decoders import BLANKS, Decoder, JsonLinesDecoder
 from .._wire.event import Draft, Event
 from ._json import is_json
 
 BARE = "\0bare"
 """The name given to JSON that came outside any field, as an error with status 200 does."""
+
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 
 
 class ChunkDecoder(Decoder):
@@ -16,6 +20,8 @@ class ChunkDecoder(Decoder):
 
     _name = "message"
     _last_payload = ""  # Of this block, in case `event: error` comes after its data.
+    _depth = 0  # Of the braces in what is held.
+    _is_text = False  # Whether the named event has turned out not to hold JSON.
 
     def reset(self, last_event_id: str = "") -> None:
         super().reset(last_event_id)
@@ -59,7 +65,9 @@ class ChunkDecoder(Decoder):
                 self._emit(self._last_payload, events)
             self._name, self._last_payload = "message", ""
         elif field == "event":
-            self._name = value.strip(BLANKS) or "message"
+            if self._held and self._name != "message":  # A second name begins another event.
+                self._emit_held(events)
+            self._name, self._is_text = value.strip(BLANKS) or "message", False
         elif field in ("data", "error"):
             if field == "error":
                 self._name = "error"
@@ -71,13 +79,23 @@ class ChunkDecoder(Decoder):
     def _take_data(self, data: str, events: list[Event]) -> None:
         if not data:
             return
+        if not self._held and self._name not in ("message", "error", BARE):
+            if self._is_text and (data in ("{", "[DONE]") or (data[0] == "{" and is_json(data))):
+                self._name = "message"  # No blank line came after the text.
+            elif self._is_text or data[0] not in "{[":
+                self._is_text = True
+                events.append(Event(data, self._name))
+                return
         may_continue = self._held.endswith((b"[\n", b",\n", b":\n"))
         if data == "[DONE]" or (data[0] == "{" and not may_continue and is_json(data)):
             if self._held:
                 self._emit_held(events)
             self._emit(data, events)
         else:
+            self._depth = (self._depth if self._held else 0) + _braces_opened(data)
             self._held += f"{data}\n".encode()
+            if self._depth <= 0 and self._held.startswith(b"{"):
+                self._emit_held(events)
 
     def _emit_held(self, events: list[Event]) -> None:
         self._emit(self._held[:-1].decode(), events)
@@ -86,3 +104,29 @@ class ChunkDecoder(Decoder):
     def _emit(self, payload: str, events: list[Event]) -> None:
         events.append(Event(payload, self._name))
         self._name, self._last_payload = "message", payload
+
+
+class ObjectLinesDecoder(JsonLinesDecoder):
+    """NDJSON, in which an object may also be pretty-printed, as a gateway's error is."""
+
+    _depth = 0
+
+    def parse(self, text: str) -> list[Event]:
+        if not self._held and "{\n" not in text:
+            return super().parse(text)
+        events = []
+        for line in text.split("\n")[:-1]:
+            if not (self._held or line.endswith("{")):
+                events += super().parse(line)
+                continue
+            self._depth = (self._depth if self._held else 0) + _braces_opened(line)
+            self._held += f"{line}\n".encode()
+            if self._depth <= 0 or not line:
+                events.append(Event(self._held.decode().strip(BLANKS)))
+                self._held.clear()
+        return events
+
+
+def _braces_opened(line: str) -> int:
+    outside_strings = _STRING.sub("", line)
+    return outside_strings.count("{") - outside_strings.count("}")

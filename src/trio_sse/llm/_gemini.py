@@ -21,6 +21,7 @@ _BLOCKED = {
 _PLAIN_TEXT = {"text", "thought"}
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[['"](.*?)['"]\]""")
 _MAX_PATH_STEPS = 200
+_MAX_PATH_SIZE = 2048
 
 
 class Gemini(Dialect):
@@ -62,9 +63,8 @@ class Gemini(Dialect):
         self.complete = True
         if blocked:
             self.refuse(explanation or f"the provider blocked the reply: {reason}")
-        if self._streamed:  # Its arguments were never finished.
-            call, self._streamed = self._streamed[0], None
-            call.abandon()
+        if self._streamed:  # Unless the rest of its arguments still comes.
+            self._streamed[0].abandon()
 
     def _take_part(self, part: dict[str, Any]) -> None:
         text, thought = part.get("text"), bool(part.get("thought"))
@@ -81,6 +81,9 @@ class Gemini(Dialect):
                 self._parts.append((part, [text]))
 
     def _take_call(self, part: dict[str, Any], function: dict[str, Any]) -> None:
+        if self._streamed and _heads_other_call(self._streamed[0], function):
+            self._streamed[0].abandon()
+            self._streamed = None
         if not self._streamed:
             if not function.get("name"):
                 return
@@ -98,8 +101,13 @@ class Gemini(Dialect):
             if streamed := arguments.build():
                 kept["args"] = streamed
             call.replace(kept.get("args"))
+            call.closed = self._streamed = None
             self.close_call(call)
-            self._streamed = None
+
+
+def _heads_other_call(call: CallDraft, function: dict[str, Any]) -> bool:
+    name, id = function.get("name"), function.get("id")
+    return bool(name) and (name != call.name or bool(id and str(id) != call.id))
 
 
 class _Arguments:
@@ -118,6 +126,8 @@ class _Arguments:
     def build(self) -> dict[str, Any]:
         root: dict[str, Any] = {}
         for path, value in self._values.items():
+            if len(path) > _MAX_PATH_SIZE:  # The search is quadratic in unclosed brackets.
+                raise ValueError
             steps = [
                 int(at) if at else key or quoted for key, at, quoted in _PATH_STEP.findall(path)
             ]

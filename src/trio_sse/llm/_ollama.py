@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from .._wire.decoders import JsonLinesDecoder
 from ._dialect import Dialect
+from ._errors import reports_error
+from ._framing import BARE, ObjectLinesDecoder
 from ._reply import Reply
 
 
 class Ollama(Dialect):
     """`/api/chat` and `/api/generate`. The reply is whole at `"done": true`."""
 
-    decoder = JsonLinesDecoder
+    decoder = ObjectLinesDecoder
 
     def __init__(self) -> None:
         super().__init__()
@@ -37,3 +38,6 @@ class Ollama(Dialect):
             **super().message(reply),
             **{key: value for key, value in optional.items() if value},
         }
+
+    def _is_error(self, payload: dict[str, Any], name: str) -> bool:
+        return reports_error(payload, alone=name == BARE or "done" not in payload)

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from ._chat_calls import CallSorter
+from ._chat_calls import PLACEHOLDER, CallSorter
 from ._dialect import Dialect
 from ._drafts import join
+from ._errors import reports_error
 from ._reply import Reply
 
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking", "thought")
 _DETAIL_TEXTS = ("text", "summary")
 
 
@@ -24,10 +25,20 @@ class OpenAIChat(Dialect):
         self._had_delta = False
         self._handed_over = 0
         self._extras: dict[str, Any] = {}
+        self._chunk_names = {"message"}
+        self._last_thought = "", ""  # Its field, and its text.
+        self._thought_size = 0
+
+    def knows(self, name: str) -> bool:
+        return name in self._chunk_names
 
     def take(self, payload: dict[str, Any], name: str) -> None:
-        if name != "message" and "choices" not in payload:
-            return None
+        if name not in self._chunk_names:
+            if "choices" not in payload:
+                return None
+            self._chunk_names.add(name)  # This server names its chunks, and perhaps its errors.
+            if reports_error(payload):
+                return self.fail(payload)
         for choice in payload.get("choices") or ():
             if choice.get("index"):
                 continue
@@ -43,10 +54,11 @@ class OpenAIChat(Dialect):
                 self._take_delta(choice.get("message") or {"content": choice.get("text")})
             if reason := choice.get("finish_reason"):
                 self._take_finish_reason(reason)
+                self._take_usage(choice.get("usage") or {})
         if usage := payload.get("usage") or (
             "x_groq" in payload and (payload["x_groq"] or {}).get("usage")
         ):
-            self.count(usage.get("prompt_tokens"), usage.get("completion_tokens"))
+            self._take_usage(usage)
 
     def take_done(self) -> None:
         self.end()
@@ -89,12 +101,18 @@ class OpenAIChat(Dialect):
             message["tool_calls"] = calls
         return message
 
+    def _take_usage(self, usage: dict[str, Any]) -> None:
+        self.count(
+            usage.get("prompt_tokens", usage.get("input_tokens")),
+            usage.get("completion_tokens", usage.get("output_tokens")),
+        )
+
     def _take_delta(self, delta: dict[str, Any]) -> None:
-        self._take_reasoning(delta)
+        thought = self._take_reasoning(delta)
         content = delta.get("content")
         if isinstance(content, list):
             for part in content:
-                self._take_part(part)
+                self._take_part(part, mirrored=thought)
         else:
             self.add_text(str(content) if type(content) in (int, float) else content)
         self.add_refusal(delta.get("refusal"))
@@ -111,7 +129,7 @@ class OpenAIChat(Dialect):
         if extra := delta.get("extra_content"):  # Gemini's thought signature.
             self._extras["extra_content"] = extra
 
-    def _take_reasoning(self, delta: dict[str, Any]) -> None:
+    def _take_reasoning(self, delta: dict[str, Any]) -> str:
         # Some servers say the same thing under two names, so only the first counts.
         text = ""
         for field in _REASONING_FIELDS:
@@ -119,7 +137,19 @@ class OpenAIChat(Dialect):
                 text, self._reasoning_field = value, self._reasoning_field or field
                 break
         in_details = [self._take_detail(detail) for detail in delta.get("reasoning_details") or ()]
-        self.add_reasoning(text or "".join(in_details))
+        if not text:
+            field, text = "reasoning_details", "".join(in_details)
+        if text and (field == self._last_thought[0] or not self._echoes(text)):
+            self._last_thought = field, text
+            self._thought_size += len(text)
+            self.add_reasoning(text)
+        return text
+
+    def _echoes(self, text: str) -> bool:
+        """Whether text under another name only repeats the last piece of reasoning, or all."""
+        return text == self._last_thought[1] or (
+            len(text) == self._thought_size and text == "".join(self._reasoning.parts)
+        )
 
     def _take_detail(self, fragment: dict[str, Any]) -> str:
         """Merge a fragment of a reasoning block, whose signature comes last; return its text."""
@@ -141,16 +171,16 @@ class OpenAIChat(Dialect):
                 text += fragment[key]
         return text
 
-    def _take_part(self, part: Any) -> None:
+    def _take_part(self, part: Any, *, mirrored: str) -> None:
         match part:
             case str(text) | {"type": "text" | "output_text", "text": text}:
                 self.add_text(text)
             case {"type": "thinking", "thinking": thinking}:
                 self._thinking_is_content = True
                 for thought in thinking if isinstance(thinking, list) else [thinking]:
-                    self.add_reasoning(
-                        thought.get("text") if isinstance(thought, dict) else thought
-                    )
+                    text = thought.get("text") if isinstance(thought, dict) else thought
+                    if text != mirrored:
+                        self.add_reasoning(text)
             case {"type": "reasoning", "summary": list(summary)}:
                 for thought in summary:
                     self.add_reasoning(thought.get("text"))
@@ -163,6 +193,9 @@ class OpenAIChat(Dialect):
         if reason == "content_filter":
             self.refuse("the provider's content filter stopped the reply")
         # Some servers give a reason early, so a call that could still grow waits for the end.
-        while self._handed_over < len(self.calls) and self.calls[self._handed_over].looks_whole():
-            self.close_call(self.calls[self._handed_over])
+        while self._handed_over < len(self.calls):
+            call = self.calls[self._handed_over]
+            if not (call.name and call.looks_whole()) or call.parts == PLACEHOLDER:
+                break
+            self.close_call(call)
             self._handed_over += 1

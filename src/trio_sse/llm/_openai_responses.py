@@ -34,6 +34,8 @@ class OpenAIResponses(Dialect):
             "refusal": self.add_refusal,
         }
         self._items: dict[object, dict[str, Any]] = {}
+        self._keys: dict[tuple[object, object], object] = {}  # By an item's index, id, or both.
+        self._done: set[object] = set()
         self._calls: dict[object, CallDraft] = {}
         self._told: dict[str, set[object]] = {kind: set() for kind in self._add}
         self._output: list[dict[str, Any]] = []
@@ -43,7 +45,8 @@ class OpenAIResponses(Dialect):
 
     def take(self, payload: dict[str, Any], name: str) -> None:
         event = payload.get("type") or name
-        key = payload.get("output_index", payload.get("item_id"))
+        index, id = payload.get("output_index"), payload.get("item_id")
+        key = self._keys.get((index, id)) or self._find(index, id)
         if kind := _DELTAS.get(event):
             if delta := payload.get("delta"):
                 self._told[kind].add(key)
@@ -56,8 +59,8 @@ class OpenAIResponses(Dialect):
         elif event == "response.function_call_arguments.done":
             self._call(key).replace(payload.get("arguments") or None)
         elif event in ("response.output_item.added", "response.output_item.done"):
-            item = payload["item"]
-            self._take_item(item, item.get("id") if key is None else key, event.endswith("done"))
+            item, done = payload["item"], event.endswith("done")
+            self._take_item(item, self._place(item, index, done), done)
         elif event in ("response.completed", "response.incomplete", "response.done"):
             self._take_end(payload.get("response") or {}, event.removeprefix("response."))
         elif event in ("response.failed", "response.error"):
@@ -65,6 +68,26 @@ class OpenAIResponses(Dialect):
 
     def message(self, reply: Reply) -> list[dict[str, Any]]:
         return self._output or list(self._items.values())
+
+    def _find(self, index: object, id: object) -> object:
+        """Some servers change an item's id in every event; others give every item index 0."""
+        if key := self._keys.get((index, id)):
+            return key
+        alone = (None, id) if index is None else (index, None)
+        return self._keys.get(alone, alone)
+
+    def _place(self, item: dict[str, Any], index: object, done: bool) -> object:
+        id = item.get("id")
+        key = self._find(index, id)
+        if known := self._items.get(key):
+            if key in self._done and not done:
+                key = object()
+            elif key in self._done or not done:
+                key = key if _identity(item) == _identity(known) else object()
+        if done:
+            self._done.add(key)
+        self._keys |= dict.fromkeys([(index, id), (index, None), (None, id), (None, None)], key)
+        return key
 
     def _call(self, key: object) -> CallDraft:
         if key not in self._calls:
@@ -78,7 +101,7 @@ class OpenAIResponses(Dialect):
             self._fill_call(call, item, done)
         elif done:
             # Some servers send an item whole, with no deltas before it.
-            untold = {kind for kind, keys in self._told.items() if not keys & {key, None}}
+            untold = {kind for kind, keys in self._told.items() if not keys & {key, (None, None)}}
             for kind in self._take_parts(item, untold):
                 self._told[kind].add(key)
 
@@ -116,3 +139,7 @@ class OpenAIResponses(Dialect):
         if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
             self.refuse("the provider's content filter stopped the reply")
         self.end()
+
+
+def _identity(item: dict[str, Any]) -> object:
+    return item.get("type"), item.get("call_id") or item.get("id")
