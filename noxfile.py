@@ -48,6 +48,13 @@ def soak(session):
 
 
 @nox.session(default=False)
+def fuzz(session):
+    """Fuzz each parser for 30 seconds (or `-- SECONDS [TARGET ...]`)."""
+    session.install("-e", ".", "atheris>=3")
+    session.run("python", "-m", "tests.fuzz", *session.posargs)
+
+
+@nox.session(default=False)
 def bench(session):
     """Time this package and its peers, side by side."""
     install(session, "bench")

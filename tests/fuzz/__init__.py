@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzing of what this package parses: `nox -s fuzz`."""
