@@ -1,8 +1,10 @@
 """Receiving one item at a time from something that produces them by the batch."""
 
 import abc
+import contextlib
 from collections import deque
-from typing import Generic, Self, TypeVar
+from collections.abc import Callable
+from typing import Generic, NoReturn, Self, TypeVar
 
 import trio
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, current_task
@@ -30,6 +32,10 @@ class Supply(abc.ABC, Generic[T]):
     async def wait(self) -> None:
         """Checkpoint, and block until `ready` is filled or can be; or raise how it all ended."""
 
+    @abc.abstractmethod
+    def raise_why_empty(self) -> NoReturn:
+        """Raise how it all ended, or else `trio.WouldBlock`."""
+
     def taken(self) -> None:
         """Learn that items have left `ready`."""
 
@@ -51,6 +57,12 @@ class BatchedChannel(trio.abc.ReceiveChannel[T]):
         await (checkpoint() if ready or supply.refill() else supply.wait())
         while not (ready or supply.refill()):
             await supply.wait()
+        return self._take()
+
+    def receive_nowait(self) -> T:
+        """Like `receive`, but raises `trio.WouldBlock` where that would block."""
+        if not (self._ready or self._supply.refill()):
+            self._supply.raise_why_empty()
         return self._take()
 
     def __aiter__(self) -> Self:
@@ -88,3 +100,25 @@ class BatchedChannel(trio.abc.ReceiveChannel[T]):
         if self._supply.watching:
             self._supply.taken()
         return item
+
+
+class ClosableChannel(BatchedChannel[T]):
+    """One that can be closed without I/O."""
+
+    def __init__(self, supply: Supply[T]) -> None:
+        super().__init__(supply)
+        self._token = trio.lowlevel.current_trio_token()
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Hang up, without blocking."""
+
+    async def aclose(self) -> None:
+        """`close`, then checkpoint. It closes even when cancelled."""
+        self.close()
+        await checkpoint()
+
+    def _when_dropped(self, hang_up: Callable[..., object], *args: object) -> None:
+        # The collector can run anywhere, in any thread, so Trio has to make the call.
+        with contextlib.suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(hang_up, *args)

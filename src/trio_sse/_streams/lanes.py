@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from itertools import repeat
-from typing import Any
+from typing import Any, NoReturn
 
 import trio
 
@@ -122,9 +122,13 @@ class Road(Supply[tuple[Any, Event]]):
         if not (self.closed or self._is_over()):
             return await self.receivers.park()
         await trio.lowlevel.checkpoint()
-        self.raise_if_over()
+        self._raise_if_over()
 
-    def raise_if_over(self) -> None:
+    def raise_why_empty(self) -> NoReturn:
+        self._raise_if_over()
+        raise trio.WouldBlock
+
+    def _raise_if_over(self) -> None:
         if self.closed:
             raise trio.ClosedResourceError("these streams were closed")
         if self._is_over():

@@ -13,7 +13,7 @@ from .._http.backoff import Reconnect, delay
 from .._http.client import open_client
 from .._http.source import SourceLike, as_source
 from .._wire.event import Event
-from .channel import BatchedChannel
+from .channel import ClosableChannel
 from .errors import log_unreceived
 from .lanes import Lane, Road
 from .nursery import open_hidden_nursery
@@ -57,7 +57,7 @@ async def open_streams(
             yield merged
 
 
-class MergedStreams(BatchedChannel[tuple[K, Event]], Generic[K]):
+class MergedStreams(ClosableChannel[tuple[K, Event]], Generic[K]):
     """A channel of `(key, event)`: in order within a stream, and in turns between streams."""
 
     def __init__(
@@ -108,13 +108,6 @@ class MergedStreams(BatchedChannel[tuple[K, Event]], Generic[K]):
             for key, lane in self._lanes.items()
         }
 
-    def receive_nowait(self) -> tuple[K, Event]:
-        """Like `receive`, but raises `trio.WouldBlock` where that would block."""
-        if not (self._ready or self._road.refill()):
-            self._road.raise_if_over()
-            raise trio.WouldBlock
-        return self._ready.popleft()
-
     def close(self) -> None:
         """Hang up on every stream, without blocking."""
         self._road.closed = True
@@ -123,11 +116,6 @@ class MergedStreams(BatchedChannel[tuple[K, Event]], Generic[K]):
         self._queued.clear()
         for key in list(self._lanes):
             self.remove(key)
-
-    async def aclose(self) -> None:
-        """`close`, then checkpoint. It closes even when cancelled."""
-        self.close()
-        await trio.lowlevel.checkpoint()
 
     def _add(self, key: K, upstream: Upstream) -> None:
         if self._road.closed:

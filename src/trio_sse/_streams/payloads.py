@@ -1,5 +1,7 @@
 """The payloads of an open response, for code that wants strings and no task of ours."""
 
+from typing import NoReturn
+
 import httpx
 import trio
 
@@ -60,6 +62,9 @@ class _Puller(Supply[str]):
 
     def refill(self) -> bool:
         return False
+
+    def raise_why_empty(self) -> NoReturn:
+        raise self._end or trio.WouldBlock
 
     async def wait(self) -> None:
         if self._end:

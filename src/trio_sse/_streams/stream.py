@@ -1,7 +1,6 @@
 """What consumers hold: the stream, and subscriptions to it."""
 
 import contextlib
-from collections.abc import Callable
 
 import httpx
 import trio
@@ -9,67 +8,46 @@ import trio
 from .._http.body import origin_of
 from .._wire.event import Event
 from .._wire.reader import STOP, SinkT
-from .channel import BatchedChannel
+from .channel import ClosableChannel
 from .fanout import Consumer, Fanout, Overflow
-from .mailbox import DEFAULT_BUFFER, Mailbox
+from .mailbox import DEFAULT_BUFFER
 from .statistics import StreamStatistics, SubscriptionStatistics, snapshot
 from .upstream import Upstream
 
 
-class _Receiver(BatchedChannel[Event]):
-    def __init__(self, fanout: Fanout, mailbox: Mailbox[Event]) -> None:
-        super().__init__(mailbox)
-        self._fanout = fanout
-        self._mailbox = mailbox
-        self._token = trio.lowlevel.current_trio_token()
-
-    def receive_nowait(self) -> Event:
-        """Like `receive`, but raises `trio.WouldBlock` where that would block."""
-        if not (self._ready or self._mailbox.refill()):
-            self._mailbox.raise_why_empty()
-        return self._take()
-
-    def _when_dropped(self, hang_up: Callable[..., None], *args: object) -> None:
-        # The collector can run anywhere, in any thread, so Trio has to make the call.
-        if not self._mailbox.closed:
-            with contextlib.suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(hang_up, *args)
-
-
-class Subscription(_Receiver):
+class Subscription(ClosableChannel[Event]):
     """One consumer's channel of events. Closing it, or dropping it unclosed, hangs up."""
 
     def __init__(self, fanout: Fanout, consumer: Consumer) -> None:
-        super().__init__(fanout, consumer.mailbox)
+        super().__init__(consumer.mailbox)
+        self._fanout = fanout
         self._consumer = consumer
 
     def close(self) -> None:
         """Hang up, discarding what is buffered. If no consumer is left, the connection closes."""
         self._fanout.leave(self._consumer)
 
-    async def aclose(self) -> None:
-        """`close`, then checkpoint. It closes even when cancelled."""
-        self.close()
-        await trio.lowlevel.checkpoint()
-
     def statistics(self) -> SubscriptionStatistics:
         """Return how many events wait in this subscription, and how many it has dropped."""
         return SubscriptionStatistics(
-            events_buffered=len(self._mailbox), events_dropped=self._consumer.dropped
+            events_buffered=len(self._consumer.mailbox), events_dropped=self._consumer.dropped
         )
 
     def __del__(self) -> None:
-        self._when_dropped(self._fanout.leave, self._consumer)
+        if not self._consumer.mailbox.closed:
+            self._when_dropped(self._fanout.leave, self._consumer)
 
 
-class EventStream(_Receiver):
+class EventStream(ClosableChannel[Event]):
     """A channel of one stream's events, read either directly or through subscriptions.
 
     Reading starts at the first receive, so subscriptions made before it miss nothing.
     """
 
     def __init__(self, upstream: Upstream, fanout: Fanout, reader_done: trio.Event) -> None:
-        super().__init__(fanout, fanout.direct_mailbox())
+        self._mailbox = fanout.direct_mailbox()
+        super().__init__(self._mailbox)
+        self._fanout = fanout
         self._upstream = upstream
         self._reader_done = reader_done
 
@@ -129,5 +107,5 @@ class EventStream(_Receiver):
         return f"<EventStream from {origin_of(self._upstream.response)}, {self._upstream.state}>"
 
     def __del__(self) -> None:
-        if self._fanout.direct is not False:
+        if self._fanout.direct is not False and not self._mailbox.closed:
             self._when_dropped(self._fanout.close)

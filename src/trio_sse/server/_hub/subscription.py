@@ -1,13 +1,12 @@
 """Subscribing from inside the process."""
 
-import contextlib
 from collections.abc import Callable
 from typing import NoReturn, Self
 
 import attrs
 import trio
 
-from ..._streams.channel import BatchedChannel
+from ..._streams.channel import ClosableChannel
 from ..._streams.mailbox import MAX_BUFFER_SIZE, Mailbox
 from ..._wire.decoders import SseDecoder
 from ..._wire.event import Event
@@ -61,7 +60,7 @@ class _MailboxSink:
         self.mailbox.end(raise_why if why else None)
 
 
-class HubSubscription(BatchedChannel[Event]):
+class HubSubscription(ClosableChannel[Event]):
     """A channel of a hub's events. It ends after `done`; close it, or use `async with`.
 
     After what it has buffered, a receive raises `SlowConsumer` if it fell 4,096 events or 8 MiB
@@ -73,7 +72,6 @@ class HubSubscription(BatchedChannel[Event]):
         super().__init__(sink.mailbox)
         self._mailbox = sink.mailbox
         self._subscriber = subscribe(sink)
-        self._token = trio.lowlevel.current_trio_token()
         nursery.start_soon(self._subscriber.run, name="trio_sse subscriber")
 
     async def __aenter__(self) -> Self:
@@ -90,12 +88,6 @@ class HubSubscription(BatchedChannel[Event]):
         self._subscriber.end(None)
         self._mailbox.close()
 
-    async def aclose(self) -> None:
-        """`close`, then checkpoint. It closes even when cancelled."""
-        self.close()
-        await trio.lowlevel.checkpoint()
-
     def __del__(self) -> None:
         if not self._mailbox.closed:
-            with contextlib.suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(self._subscriber.end, None)
+            self._when_dropped(self._subscriber.end, None)
