@@ -36,7 +36,8 @@ def tests(session):
 def lowest(session):
     """Run the tests on the lowest version of each dependency that the package declares."""
     floors = [requirement.replace(">=", "==") for requirement in PROJECT["project"]["dependencies"]]
-    session.install("-e", ".", *floors, *nox.project.dependency_groups(PROJECT, "test"))
+    install(session, "test")
+    session.install(*floors)  # Afterwards, as the SDKs among the test tools ask for newer ones.
     session.run("pytest", *session.posargs)
 
 
@@ -52,6 +53,13 @@ def fuzz(session):
     """Fuzz each parser for 30 seconds (or `-- SECONDS [TARGET ...]`)."""
     session.install("-e", ".", "atheris>=3")
     session.run("python", "-m", "tests.fuzz", *session.posargs)
+
+
+@nox.session(default=False)
+def docs(session):
+    """Build the manual into site/, with warnings as errors."""
+    install(session, "docs")
+    session.run("mkdocs", "build", "--strict", env={"NO_MKDOCS_2_WARNING": "1"})
 
 
 @nox.session(default=False)

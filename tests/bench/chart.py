@@ -15,9 +15,7 @@ def draw():
     )
     rates = {label: [1000 / float(cell.split()[0]) for cell in cells] for label, *cells in rows}
     scale = WIDTH / max(map(max, rates.values()))
-    parts = [
-        '<text x="10" y="20" font-weight="bold">Thousands of events per CPU second</text>'
-    ]
+    parts = ['<text x="10" y="20" font-weight="bold">Thousands of events per CPU second</text>']
     for column, name in enumerate(header[1:]):
         x = LEFT + 140 * column
         parts.append(f'<rect x="{x}" y="32" width="12" height="12" fill="{COLOURS[column]}"/>')

@@ -182,3 +182,9 @@ def test_the_default_limit_is_64_mib():
     reads = [b"data: ", *[b"x" * 2**16] * 2**10]
     assert len(decode(SseDecoder(), [*reads, b"\n\n"])[0].data) == 64 * 2**20
     assert decode(SseDecoder(), [*reads, b"x\n\n"]) == ["too large"]
+
+
+@pytest.mark.parametrize("sizes", [[50_000, 1, 1, 50_000], [1] * 2000 + [50_000], [20_000] * 30])
+def test_long_lines_among_short_ones(sizes):
+    body = b"".join(b"id: %d\ndata: %b\n\n" % (n, b"x" * size) for n, size in enumerate(sizes))
+    assert SseDecoder().push_bytes(body) == reference_events(body)

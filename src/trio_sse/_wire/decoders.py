@@ -15,6 +15,7 @@ MAX_EVENT_SIZE = 64 * 1024 * 1024
 BLANKS = " \t\n\v\f"  # What "trimmed" removes. A bare strip() would eat U+00A0 and U+2028 too.
 _LONGEST_RETRY_DIGITS = 15
 _WIDE_TEXT_STEP = 64 * 1024  # One emoji makes all the text decoded with it four times as large.
+_LONG_LINE = 16 * 1024
 _SHORTEST_RUN = 4096  # Characters; below this, setting the fast path up costs more than it saves.
 
 
@@ -121,7 +122,7 @@ class SseDecoder(Decoder):
     def parse(self, text: str, try_run: bool = True) -> list[Event]:
         if len(text) >= _SHORTEST_RUN and try_run:
             return self._parse_long(text)
-        lines = text.split("\n")
+        lines = text.split("\n") if len(text) < _SHORTEST_RUN else _split_long(text)
         lines.pop()
         events: list[Event] = []
         data: list[str] = []
@@ -168,9 +169,9 @@ class SseDecoder(Decoder):
         return events
 
     def _parse_long(self, text: str) -> list[Event]:
-        start, end = text.find("\n\n") + 2, text.rfind("\n\n") + 2
+        start, end = text.find("\n\n", 0, _LONG_LINE) + 2, text.rfind("\n\n", -_LONG_LINE) + 2
         self._reads_before_next_run -= 1
-        if start >= end or self._reads_before_next_run > 0:
+        if not 1 < start < end or self._reads_before_next_run > 0:
             return self.parse(text, False)
         events = self.parse(text[:start], False)
         if run := parse_run(text[start:end], self.last_event_id):
@@ -196,6 +197,16 @@ class JsonLinesDecoder(Decoder):
 
     def parse(self, text: str) -> list[Event]:
         return _messages([payload for line in text.split("\n") if (payload := line.strip(BLANKS))])
+
+
+def _split_long(text: str) -> list[str]:
+    """Like `split`, which looks at one character at a time; `find` crosses a long line faster."""
+    lines: list[str] = []
+    start = 0
+    while len(lines) < 8 + start // 1024 and (end := text.find("\n", start)) >= 0:
+        lines.append(text[start:end])
+        start = end + 1
+    return lines + text[start:].split("\n")
 
 
 def _messages(payloads: list[str]) -> list[Event]:

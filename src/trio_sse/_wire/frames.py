@@ -7,7 +7,11 @@ from .event import Event
 
 CONTENT_TYPE = "text/event-stream"
 
-_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+# JSONEncoder.encode builds one of these for every call, which takes longer than using it.
+_json_parts = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, _ENCODER.default, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
 
 
 def encode(event: Event) -> bytes:
@@ -28,14 +32,12 @@ def event(name: str, data: Any, *, id: str | None = None) -> bytes:
 
     Raises `ValueError` as `encode` does, and for NaN; `TypeError` for what JSON cannot hold.
     """
-    # For a lone surrogate, Python's backslash escape is also JSON's.
-    payload = _to_json(data).encode(errors="backslashreplace")
-    return b"%bdata: %b\n\n" % (_fields(name, id).encode(), payload)
+    return b"%bdata: %b\n\n" % (_fields(name, id).encode(), _json_bytes(data))
 
 
 def delta(text: str) -> bytes:
     """Return the frame for the next piece of an answer."""
-    return event("delta", {"text": text})
+    return b'event: delta\ndata: {"text":%b}\n\n' % _json_bytes(text)
 
 
 def failure(message: str) -> bytes:
@@ -58,6 +60,11 @@ def headers(http_version: str = "1.1") -> dict[str, str]:
     if http_version == "1.1":
         fields["connection"] = "keep-alive"
     return fields
+
+
+def _json_bytes(data: Any) -> bytes:
+    # For a lone surrogate, Python's backslash escape is also JSON's.
+    return "".join(_json_parts(data, 0)).encode("utf-8", "backslashreplace")
 
 
 def _fields(name: str, id: str | None) -> str:

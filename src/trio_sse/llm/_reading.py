@@ -8,7 +8,7 @@ import httpx
 import trio
 
 from .._http.source import SourceLike, SourceOptions, as_source
-from .._streams.channel import BatchedChannel
+from .._streams.channel import ClosableChannel
 from .._streams.errors import log_unreceived
 from .._streams.mailbox import DEFAULT_BUFFER, Mailbox
 from .._streams.nursery import open_hidden_nursery
@@ -58,7 +58,7 @@ async def open_reply(
             yield pieces
 
 
-class ReplyStream(BatchedChannel[Piece]):
+class ReplyStream(ClosableChannel[Piece]):
     """A channel of `Text`, `Reasoning` and, once each has all its arguments, `ToolCall`."""
 
     def __init__(self, upstream: ReplyUpstream) -> None:
@@ -93,11 +93,6 @@ class ReplyStream(BatchedChannel[Piece]):
         if self._failure and not self._failure_seen:
             self._failure_seen = True
             log_unreceived(self._failure)
-
-    async def aclose(self) -> None:
-        """`close`, then checkpoint. It closes even when cancelled."""
-        self.close()
-        await trio.lowlevel.checkpoint()
 
     async def _read(self) -> None:
         with self._scope:

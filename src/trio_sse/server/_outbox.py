@@ -2,7 +2,7 @@
 
 import trio
 
-_FULL = 256 * 1024
+FULL = 256 * 1024  # Bytes at which a producer waits.
 
 
 class Outbox:
@@ -17,10 +17,6 @@ class Outbox:
         self.taken_at = trio.current_time()
         self._arrival = trio.lowlevel.ParkingLot()
         self._room = trio.lowlevel.ParkingLot()
-
-    @property
-    def full(self) -> bool:
-        return self.size >= _FULL
 
     def put(self, frames: bytes, count: int = 1) -> None:
         if self.ended:

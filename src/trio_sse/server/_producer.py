@@ -14,7 +14,7 @@ from .._wire.closing import close_source
 from .._wire.decoders import SseDecoder
 from .._wire.event import Event
 from .._wire.log import logger
-from ._outbox import Outbox
+from ._outbox import FULL, Outbox
 
 Item = Event | bytes
 ProducerSource = (
@@ -80,7 +80,7 @@ class Sender(trio.abc.SendChannel[Item]):
         """
         outbox = self._outbox
         await trio.lowlevel.checkpoint_if_cancelled()
-        while outbox.full:
+        while outbox.size >= FULL:
             await outbox.wait_taken()
         now, was_waiting = time.monotonic(), bool(outbox.frames)
         self._put(as_frames(value))
@@ -93,7 +93,7 @@ class Sender(trio.abc.SendChannel[Item]):
 
     def send_nowait(self, value: Item) -> None:
         """Like `send`, but raises `trio.WouldBlock` where that would block."""
-        if self._outbox.full:
+        if self._outbox.size >= FULL:
             raise trio.WouldBlock
         self._put(as_frames(value))
 

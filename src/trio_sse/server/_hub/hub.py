@@ -213,8 +213,9 @@ def _drafts(item: Item) -> list[Draft]:
     events = [item] if isinstance(item, Event) else SseDecoder().push_bytes(as_frames(item))
     drafts = []
     for event in events:
-        body = frames.encode(Event(event.data, event.event) if event.id else event)
-        if len(body) > MAX_EVENT_SIZE + _FOR_FIELD_NAMES:
+        start = event.data[: MAX_EVENT_SIZE + 1]  # Enough to tell, without encoding a huge one.
+        body = frames.encode(Event(start, event.event))
+        if len(start) > MAX_EVENT_SIZE or len(body) > MAX_EVENT_SIZE + _FOR_FIELD_NAMES:
             raise EventTooLarge(MAX_EVENT_SIZE, "publish a link to it, or split it up")
         drafts.append(Draft(body, event.event == "done"))
     return drafts
