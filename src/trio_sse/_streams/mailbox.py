@@ -45,7 +45,8 @@ class Meter:
 class Mailbox(Supply[T]):
     """`put` always succeeds: what to do about `full` is the sender's policy.
 
-    The oldest batch moves from the channel to `ready`, where the consumer takes it apart.
+    The oldest batch moves from the channel to `ready`, where the consumer takes it apart; for a
+    consumer that is already waiting, a batch goes straight there.
     `on_demand` is called at the first receive, and whenever the mailbox stops being full.
     """
 
@@ -59,8 +60,8 @@ class Mailbox(Supply[T]):
         self._queued = 0  # Items that have not reached `ready`.
         self._size = 0  # Bytes of those, and of the batch in `ready`.
         self._ready_size = 0
-        self._receiving = False
-        self._other_receivers: trio.lowlevel.ParkingLot | None = None
+        self._waiting: list[trio.lowlevel.Task] = []
+        self._ended = False
         self._raise_failure: Callable[[], NoReturn] | None = None
 
     def __len__(self) -> int:
@@ -73,26 +74,34 @@ class Mailbox(Supply[T]):
 
     def put(self, items: list[T], size: int) -> bool:
         """Add `items`, which take `size` bytes, and return whether the mailbox is now full."""
-        self._queued += len(items)
         self._size += size
-        self._send.send_nowait((items, size))
+        if self._waiting:
+            # A slow stream's every event comes this way, and the channel would add a tenth to it.
+            self.ready.extend(items)
+            self._ready_size += size
+            self._wake()
+        else:
+            self._queued += len(items)
+            self._send.send_nowait((items, size))
         if full := self.full:
             self.watching, self.credit = True, 0
         return full
 
     def end(self, raise_failure: Callable[[], NoReturn] | None = None) -> None:
         self._raise_failure = raise_failure
-        self._send.close()
+        self._ended = True
+        self._wake()
 
     def close(self) -> None:
         self.closed = True
         self._batches.close()
         self.ready.clear()
         self._queued = self._size = self._ready_size = 0
+        self._wake()
 
     def drop_oldest(self, incoming: int, weigh: Callable[[list[T]], int]) -> int:
         """If full, make room for `incoming` items, and return how many were dropped for it."""
-        if not self.full or self._receiving:  # A consumer that is waiting is not behind.
+        if not self.full:
             return 0
         dropped = 0
         while self.full or len(self) + incoming > self._capacity:
@@ -110,9 +119,11 @@ class Mailbox(Supply[T]):
         if self._first_receive and not self.closed:
             self._on_demand()
             self._first_receive = False
-        if not self._queued or self._receiving:
+        if not self._queued:
             return False
-        self._unpack(*self._batches.receive_nowait())
+        items, self._ready_size = self._batches.receive_nowait()
+        self.ready.extend(items)
+        self._queued -= len(items)
         return True
 
     def taken(self) -> None:
@@ -131,31 +142,26 @@ class Mailbox(Supply[T]):
     def raise_why_empty(self) -> NoReturn:
         if self.closed:
             raise trio.ClosedResourceError("this channel was closed")
-        if self._queued or self._send.statistics().open_send_channels:
+        if self._queued or not self._ended:
             raise trio.WouldBlock
         if self._raise_failure:
             self._raise_failure()
         raise trio.EndOfChannel
 
+    @trio.lowlevel.enable_ki_protection
     async def wait(self) -> None:
-        if self._receiving:
-            # Only one task waits on the channel, or the batches could be unpacked out of order.
-            self._other_receivers = self._other_receivers or trio.lowlevel.ParkingLot()
-            return await self._other_receivers.park()
-        self._receiving = True
-        try:
-            batch = await self._batches.receive()
-        except (trio.EndOfChannel, trio.ClosedResourceError):
+        if self._ended or self.closed:
             await trio.lowlevel.checkpoint()
-        else:
-            return None if self.closed else self._unpack(*batch)
-        finally:
-            self._receiving = False
-            if self._other_receivers:
-                self._other_receivers.unpark_all()
-        self.raise_why_empty()
+            self.raise_why_empty()
 
-    def _unpack(self, items: list[T], size: int) -> None:
-        self.ready.extend(items)
-        self._queued -= len(items)
-        self._ready_size = size
+        def abort(_: object) -> trio.lowlevel.Abort:
+            self._waiting.remove(task)
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        self._waiting.append(task := trio.lowlevel.current_task())
+        await trio.lowlevel.wait_task_rescheduled(abort)
+
+    @trio.lowlevel.enable_ki_protection
+    def _wake(self) -> None:
+        while self._waiting:
+            trio.lowlevel.reschedule(self._waiting.pop())

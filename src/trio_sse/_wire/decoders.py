@@ -120,9 +120,12 @@ class SseDecoder(Decoder):
         self._name, self._pending_id = "message", None
 
     def parse(self, text: str, try_run: bool = True) -> list[Event]:
-        if len(text) >= _SHORTEST_RUN and try_run:
+        if len(text) < _SHORTEST_RUN:
+            lines = text.split("\n")
+        elif try_run:
             return self._parse_long(text)
-        lines = text.split("\n") if len(text) < _SHORTEST_RUN else _split_long(text)
+        else:
+            lines = _split_long(text)
         lines.pop()
         events: list[Event] = []
         data: list[str] = []
