@@ -9,6 +9,7 @@ import pytest
 import trio
 
 import trio_sse
+from tests.bench import chart
 from tests.llm.replies import chat, sse
 from tests.support import ROOT
 from trio_sse import Event, delta, done
@@ -95,6 +96,10 @@ async def test_the_race(url):
         "race.py", *(f"{url}/{path}=model" for path in ("slow", "missing", "v1"))
     )
     assert f"{url}/v1 won: You said" in output
+
+
+def test_the_chart_shows_the_current_figures():
+    assert (ROOT / "docs" / "benchmarks.svg").read_text() == chart.draw()
 
 
 def test_every_example_has_a_test():

@@ -408,3 +408,7 @@ async def test_a_header_gives_a_source_its_id(autojump_clock):
         open_stream(Source(server.url), client=client, headers={"Last-Event-ID": "5"}),
     ):
         assert sent_ids(server) == ["5"]
+
+
+async def test_a_server_that_ignores_a_saved_id_equal_to_its_first_is_read_once(autojump_clock):
+    assert await read(ScriptedServer(ids(1, 2), ids(1, 2)), last_event_id="1") == ["1", "2"]

@@ -81,6 +81,8 @@ class Ledger:
                     self.started_over = True
                     return passed
                 logger.warning("the server ignored Last-Event-ID and started over: events repeat")
+            if has_own_id and self._first_id is None:
+                self._first_id = event.id or None
             if has_own_id and (event.id != self._resumed_from or not self._strict):
                 self._screening = False
                 return [*passed, *self._release(), *events[position:]]
