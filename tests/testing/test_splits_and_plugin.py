@@ -29,7 +29,17 @@ def test_a_large_body_takes_bounded_work_and_is_split_where_it_hurts():
 
 def run_pytest(folder, source):
     (folder / "test_it.py").write_text(source)
-    command = [sys.executable, "-m", "pytest", "-p", "no:trio", "-p", "no:anyio", "test_it.py"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-rN",
+        "-p",
+        "no:trio",
+        "-p",
+        "no:anyio",
+        "test_it.py",
+    ]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
 
 
