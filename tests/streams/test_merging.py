@@ -63,7 +63,7 @@ async def test_floods_share_alike_also_past_the_budget(autojump_clock):
     async with merge(by_path(f=lambda: flood(2000)), dict.fromkeys(range(60), "f")) as merged:
         counts = collections.Counter([(await anext(merged))[0] for _ in range(360_000)])
     assert len(counts) == 60
-    assert min(counts.values()) >= 1500
+    assert min(counts.values()) >= 2000
 
 
 async def test_a_failure_comes_after_its_events_and_the_others_go_on(autojump_clock):

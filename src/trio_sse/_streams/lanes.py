@@ -101,9 +101,11 @@ class Road(Supply[tuple[Any, Event]]):
         self.receivers.unpark_all()
 
     async def wait_for_budget(self, *, in_hand: bool) -> None:
+        queue = self._holding_a_read if in_hand else self._wanting_to_read
         try:
-            while self.size >= MAX_BUFFER_SIZE:
-                await (self._holding_a_read if in_hand else self._wanting_to_read).park()
+            # First come, first served: a lane that has just drained must not take the room back.
+            if self.size >= MAX_BUFFER_SIZE or self._holding_a_read or queue:
+                await queue.park()
         finally:
             self._share_budget()
 
