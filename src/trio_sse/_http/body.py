@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import httpx
 import trio
 
-from .._wire.closing import close_source
+from .._wire.closing import close_iteration
 from .._wire.errors import StreamError
 from .connection import READ_SIZE
 from .errors import ConnectionLost, connection_lost, describe, is_kind
@@ -124,9 +124,7 @@ class IterableBody:
     async def aclose(self) -> None:
         with trio.move_on_after(_CLOSE_TIMEOUT, shield=True):
             try:
-                await close_source(self._chunks)
-                if self._chunks is not self._source:
-                    await close_source(self._source)
+                await close_iteration(self._chunks, self._source)
             finally:
                 if self._response:
                     await self._response.aclose()

@@ -17,6 +17,15 @@ async def close_source(source: object) -> None:
             stack.push_async_callback(closable.aclose)
 
 
+async def close_iteration(iterator: object, source: object) -> None:
+    """Close an iterator and then, whatever came of that, the source that it came from."""
+    try:
+        await close_source(iterator)
+    finally:
+        if iterator is not source:
+            await close_source(source)
+
+
 def _innermost_first(source: object) -> Iterator[Any]:
     if isinstance(source, AsyncGeneratorType):
         if source.ag_running or source.ag_frame is None:

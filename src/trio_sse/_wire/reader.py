@@ -4,7 +4,7 @@ import enum
 from collections.abc import AsyncIterable, Callable
 from typing import Generic, Protocol, TypeVar
 
-from .closing import close_source
+from .closing import close_iteration
 from .decoders import Decoder, SseDecoder
 from .event import Event
 
@@ -85,11 +85,7 @@ class EventReader(Generic[SinkT]):
                         break
             return self.finish()
         finally:
-            try:
-                await close_source(chunks)
-            finally:
-                if chunks is not source:
-                    await close_source(source)
+            await close_iteration(chunks, source)
 
 
 def absorb_each(sink: EventSink, events: list[Event]) -> Flow:

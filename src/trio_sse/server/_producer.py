@@ -10,7 +10,7 @@ import trio
 
 from .._streams.channel import ITEMS_PER_TURN
 from .._wire import frames
-from .._wire.closing import close_source
+from .._wire.closing import close_iteration
 from .._wire.decoders import SseDecoder
 from .._wire.event import Event
 from .._wire.log import logger
@@ -161,9 +161,7 @@ async def _run(source: Any, sender: Sender) -> Any:
             await sender.send(item)
     finally:
         # Not shielded: a generator that yields inside `async with` holds cancel scopes of its own.
-        await close_source(items)
-        if items is not source:
-            await close_source(source)
+        await close_iteration(items, source)
     return None
 
 
