@@ -82,7 +82,7 @@ def test_a_folder_imports_only_from_those_above_it(layer):
 @pytest.mark.parametrize(
     ("module", "unloaded"),
     [
-        ("trio_sse", [f"trio_sse.{layer}" for layer in LAYERS[3:]] + ["msgspec"]),
+        ("trio_sse", [f"trio_sse.{layer}" for layer in LAYERS[3:]]),
         ("trio_sse.server", ["coredis", "starlette", "quart", "hypercorn"]),
         ("trio_sse.testing", ["pytest"]),
     ],

@@ -1,6 +1,5 @@
 import pickle
 
-import attrs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -88,7 +87,7 @@ def test_events_are_frozen_values():
     assert type(event) is Event
     assert {event} == {Event('{"a":\n1}', "tick", "7")} == {pickle.loads(pickle.dumps(event))}
     assert event.json() == {"a": 1}
-    with pytest.raises(attrs.exceptions.FrozenInstanceError):
+    with pytest.raises(AttributeError):
         event.data = ""
 
 
@@ -100,7 +99,7 @@ def test_an_id_counts_once_its_block_is_closed():
     decoder = SseDecoder()
     decoder.push("id: 1\n\nid: 2\ndata: a\n")
     assert decoder.last_event_id == "1"
-    assert decoder.flush() == Event("a", id="2", unterminated=True)
+    assert decoder.flush() == Event("a", id="1", unterminated=True)
     assert decoder.last_event_id == "1"
     assert decoder.flush() is None
 

@@ -1,3 +1,6 @@
+import datetime
+import decimal
+import json
 import math
 
 import pytest
@@ -47,6 +50,32 @@ def test_what_a_reader_would_misread_is_refused():
         encode(Event("", id="a\0"))
     with pytest.raises(ValueError, match="JSON"):
         trio_sse.done(math.nan)
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.just("\ud83d"),
+    lambda inner: (
+        st.lists(inner) | st.tuples(inner) | st.dictionaries(st.text() | st.integers(), inner)
+    ),
+    max_leaves=6,
+)
+
+
+@given(json_values)
+def test_a_frame_holds_what_the_json_module_would_write(value):
+    try:
+        expected = json.loads(json.dumps(value, allow_nan=False))
+    except ValueError:
+        with pytest.raises(ValueError, match="JSON"):
+            trio_sse.done(value)
+    else:
+        assert SseDecoder().push_bytes(trio_sse.done(value))[0].json() == expected
+
+
+@pytest.mark.parametrize("value", [{1}, b"x", datetime.date.min, decimal.Decimal(1), object()])
+def test_what_json_cannot_hold_is_not_converted(value):
+    with pytest.raises(TypeError):
+        trio_sse.done({"a": [value]})
 
 
 def test_headers():

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable
-from json.encoder import encode_basestring as quote
+
+import msgspec
 
 from .. import Event
 from .terminal import escape_controls
@@ -13,14 +14,13 @@ Batch = list[tuple[str, Event]]
 def json_lines(batch: Batch, with_source: bool) -> str:
     lines = []
     for source, event in batch:
-        more = f',"source":{quote(source)}' if with_source else ""
-        if event.unterminated:
-            more += ',"unterminated":true'
-        lines.append(
-            f'{{"event":{quote(event.event)},"id":{quote(event.id)},'
-            f'"data":{quote(event.data)}{more}}}\n'
-        )
-    text = "".join(lines)
+        line: dict[str, object] = {"event": event.event, "id": event.id, "data": event.data}
+        if with_source:
+            line["source"] = source.encode(errors="replace").decode()  # A file's name may be bytes.
+        if event.unterminated or event.redelivered:
+            line.update(dict.fromkeys(_marks(event), True))
+        lines.append(line)
+    text = msgspec.json.Encoder().encode_lines(lines).decode()
     # JSON leaves DEL and C1 raw, and a pipe often ends on a terminal.
     return text if text.isascii() and "\x7f" not in text else escape_controls(text)
 
@@ -36,9 +36,13 @@ def readable(batch: Batch, with_source: bool) -> str:
         where = f"{dim}{escape_controls(source)}{plain} " if with_source else ""
         id = f" {dim}#{escape_controls(event.id)}{plain}" if event.id else ""
         data = escape_controls(event.data).replace("\n", "\n    ")
-        mark = f" {dim}(unterminated){plain}" if event.unterminated else ""
+        mark = "".join(f" {dim}({mark}){plain}" for mark in _marks(event))
         lines.append(f"{where}{name}{escape_controls(event.event)}{plain}{id}  {data}{mark}\n")
     return "".join(lines)
+
+
+def _marks(event: Event) -> list[str]:
+    return ["unterminated"] * event.unterminated + ["redelivered"] * event.redelivered
 
 
 def _colour() -> bool:

@@ -2,7 +2,7 @@
 
 from array import array
 
-import attrs
+from msgspec.structs import replace
 
 from .._wire.event import Event
 from .._wire.log import logger
@@ -129,7 +129,7 @@ class Ledger:
         self._tail += map(_hash, events[start : start + _REMEMBERED - len(self._tail)])
 
     def _relabel(self, event: Event) -> Event:
-        return attrs.evolve(event, id=self._resumed_from) if event.id == INHERITED else event
+        return replace(event, id=self._resumed_from) if event.id == INHERITED else event
 
 
 def _hash(event: Event) -> int:

@@ -1,13 +1,12 @@
 """Lines to events, in three framings."""
 
 import abc
-from itertools import repeat
 from typing import ClassVar
 
-import attrs
+from msgspec.structs import replace
 
 from .errors import EventTooLarge
-from .event import Draft, Event, make_events
+from .event import Event
 from .lines import LineSplitter
 from .runs import parse_run
 
@@ -67,7 +66,10 @@ class Decoder(abc.ABC):
         return self.push_bytes(text.encode(errors="surrogatepass"))
 
     def flush(self) -> Event | None:
-        """End the stream, and return the event that it left unterminated, if any."""
+        """End the stream, and return the event that it left unterminated, if any.
+
+        That event carries the id before its own, so that resuming from it asks for it again.
+        """
         if self.failure:
             raise self.failure
         # An id counts only once a real blank line has closed its block.
@@ -77,7 +79,7 @@ class Decoder(abc.ABC):
         if self._any_too_large(events):
             raise EventTooLarge(self.max_event_size)
         # Where a framing finds two, the first may be an error that the second would hide.
-        return attrs.evolve(events[0], unterminated=True) if events else None
+        return replace(events[0], id=last_event_id, unterminated=True) if events else None
 
     def reset(self, last_event_id: str = "") -> None:
         """Discard unfinished input, to read a new response that resumes from `last_event_id`."""
@@ -155,13 +157,7 @@ class SseDecoder(Decoder):
                 data.insert(0, held.decode())
                 held.clear()
             if data:
-                event = Draft()
-                event.data = "\n".join(data)
-                event.event = name
-                event.id = last_id
-                event.unterminated = False
-                event.__class__ = Event
-                events.append(event)
+                events.append(Event("\n".join(data), name, last_id))
                 data.clear()
             name = "message"
 
@@ -189,7 +185,7 @@ class DataLineDecoder(Decoder):
 
     def parse(self, text: str) -> list[Event]:
         trimmed = [line.strip(BLANKS) for line in text.split("\n")]
-        return _messages([line[5:].removeprefix(" ") for line in trimmed if line[:5] == "data:"])
+        return [Event(line[5:].removeprefix(" ")) for line in trimmed if line[:5] == "data:"]
 
 
 class JsonLinesDecoder(Decoder):
@@ -199,7 +195,7 @@ class JsonLinesDecoder(Decoder):
     reads_json = True
 
     def parse(self, text: str) -> list[Event]:
-        return _messages([payload for line in text.split("\n") if (payload := line.strip(BLANKS))])
+        return [Event(payload) for line in text.split("\n") if (payload := line.strip(BLANKS))]
 
 
 def _split_long(text: str) -> list[str]:
@@ -210,7 +206,3 @@ def _split_long(text: str) -> list[str]:
         lines.append(text[start:end])
         start = end + 1
     return lines + text[start:].split("\n")
-
-
-def _messages(payloads: list[str]) -> list[Event]:
-    return make_events(payloads, repeat("message"), repeat(""))

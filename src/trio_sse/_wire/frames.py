@@ -3,15 +3,15 @@
 import json
 from typing import Any
 
+import msgspec
+
 from .event import Event
 
 CONTENT_TYPE = "text/event-stream"
 
-_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-# JSONEncoder.encode builds one of these for every call, which takes longer than using it.
-_json_parts = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, _ENCODER.default, json.encoder.encode_basestring, None, ":", ",", False, False, False
-)
+_to_json = msgspec.json.Encoder().encode
+_from_json = msgspec.json.Decoder().decode
+_STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
 def encode(event: Event) -> bytes:
@@ -63,8 +63,15 @@ def headers(http_version: str = "1.1") -> dict[str, str]:
 
 
 def _json_bytes(data: Any) -> bytes:
+    # msgspec would write NaN as null and a set as a list, so its answer must read back the same.
+    try:
+        encoded = _to_json(data)
+        if type(data) is str or _from_json(encoded) == data:
+            return encoded
+    except (TypeError, ValueError):
+        pass
     # For a lone surrogate, Python's backslash escape is also JSON's.
-    return "".join(_json_parts(data, 0)).encode("utf-8", "backslashreplace")
+    return _STRICT.encode(data).encode("utf-8", "backslashreplace")
 
 
 def _fields(name: str, id: str | None) -> str:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from itertools import repeat
 
-from .event import Event, make_events
+from .event import Event
 
 _MAX_LINES = 16
 _PREFIX = re.compile(r"^(?:(?:data|event|id): ?)?", re.MULTILINE)
@@ -38,9 +38,8 @@ def parse_run(text: str, last_id: str) -> list[Event] | None:
             names = column
         elif "\0" in "".join(ids := column):
             return None
-    return make_events(
-        data[0] if len(data) == 1 else map("\n".join, zip(*data, strict=True)), names, ids
-    )
+    payloads = data[0] if len(data) == 1 else map("\n".join, zip(*data, strict=True))
+    return list(map(Event, payloads, names, ids))
 
 
 @functools.lru_cache(maxsize=64)

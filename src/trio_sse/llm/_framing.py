@@ -3,7 +3,7 @@
 import re
 
 from .._wire.decoders import BLANKS, Decoder, JsonLinesDecoder
-from .._wire.event import Draft, Event
+from .._wire.event import Event
 from ._json import is_json
 
 BARE = "\0bare"
@@ -41,13 +41,7 @@ class ChunkDecoder(Decoder):
                 and self._name == "message"
                 and not self._held
             ):
-                event = Draft()
-                event.data = data[6:].rstrip(BLANKS)
-                event.event = name.strip(BLANKS) or "message"
-                event.id = ""
-                event.unterminated = False
-                event.__class__ = Event
-                events.append(event)
+                events.append(Event(data[6:].rstrip(BLANKS), name.strip(BLANKS) or "message"))
                 self._last_payload = ""
             else:
                 for line in [*block.split("\n"), ""]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NoReturn, Self
 
-import attrs
 import trio
+from msgspec.structs import replace
 
 from ..._streams.channel import ClosableChannel
 from ..._streams.mailbox import MAX_BUFFER_SIZE, Mailbox
@@ -44,7 +44,7 @@ class _MailboxSink:
 
     def put_gap(self, frame: bytes, id: str) -> None:
         (event,) = SseDecoder().push_bytes(frame)
-        self.mailbox.put([attrs.evolve(event, id=event.id or id)], len(frame))
+        self.mailbox.put([replace(event, id=event.id or id)], len(frame))
 
     def put_position(self, position: Position) -> None:
         """A channel has no way to say it."""
