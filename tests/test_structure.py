@@ -15,9 +15,10 @@ PUBLIC = {
     "trio_sse": """
         BadContentType BadStatus CONTENT_TYPE ConnectFailed ConnectionLost DataLineDecoder Decoder
         Event EventReader EventSink EventStream EventTooLarge Flow IdleTimeout JsonLinesDecoder
-        MergedStreams Reconnect SlowConsumer Source SseDecoder StreamError StreamStatistics
-        Subscription SubscriptionStatistics Transport delta done encode event failure headers
-        json_lines_events open_client open_reader open_stream open_streams sse_events start_stream
+        MergedStreams Reconnect SlowConsumer Source SseDecoder StartedOver StreamError
+        StreamStatistics Subscription SubscriptionStatistics Transport delta done encode event
+        failure headers json_lines_events open_client open_reader open_stream open_streams
+        sse_events start_stream
     """,
     "trio_sse.llm": """
         Anthropic BadPayload Deltas Dialect Gemini Ollama OpenAIChat OpenAIResponses Piece

@@ -5,7 +5,7 @@ from ._http.client import open_client
 from ._http.errors import BadContentType, BadStatus, ConnectFailed, ConnectionLost, IdleTimeout
 from ._http.source import Source
 from ._http.transport import Transport
-from ._streams.errors import SlowConsumer
+from ._streams.errors import SlowConsumer, StartedOver
 from ._streams.merge import MergedStreams, open_streams
 from ._streams.opening import open_reader, open_stream, start_stream
 from ._streams.payloads import json_lines_events, sse_events
@@ -38,6 +38,7 @@ __all__ = [
     "SlowConsumer",
     "Source",
     "SseDecoder",
+    "StartedOver",
     "StreamError",
     "StreamStatistics",
     "Subscription",

@@ -4,12 +4,15 @@ import contextlib
 import sys
 
 import httpx
+import trio
 
 from .. import EventReader, Flow, llm
 from .._http.source import SourceOptions
 from .inputs import is_url, read_saved
 from .request import make_source
 from .terminal import complain, escape_controls, write
+
+_PIECES_PER_WRITE = 1024
 
 DIALECTS: dict[str, type[llm.Dialect]] = {
     "openai-chat": llm.OpenAIChat,
@@ -44,8 +47,9 @@ async def print_answer(
             async with llm.open_reply(
                 make_source(argument, options), dialect, client=client
             ) as pieces:
-                async for piece in pieces:
-                    show(piece, *pieces._take_ready())  # One write for all that has arrived.
+                with contextlib.suppress(trio.EndOfChannel):
+                    while True:
+                        show(*await pieces.receive_batch(_PIECES_PER_WRITE))
         else:
             reader, dialect.pieces = EventReader(dialect), []
             async with contextlib.aclosing(read_saved(argument)) as chunks:

@@ -9,9 +9,10 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 from trio.to_thread import run_sync
 
-from .. import Decoder, JsonLinesDecoder, SseDecoder
+from .. import Decoder, Event, JsonLinesDecoder, SseDecoder
 from .._http.connection import MAX_READ_SIZE
-from .._streams.upstream import GivenUpstream, Outlet
+from .._streams.rules import ResponseEnd, Rules, Verdict
+from .._streams.upstream import GivenUpstream
 from .terminal import CommandError
 
 _LIKE_SSE = re.compile(rb"(\xef\xbb\xbf)?\s*(\Z|:|retry:|id:|event:)")
@@ -26,27 +27,41 @@ def is_url(argument: str) -> bool:
 
 
 class SavedStream(GivenUpstream):
-    """A file, or "-" for standard input. One with text but no event is in some other format."""
+    """A file, or "-" for standard input."""
 
     def __init__(self, path: str, framing: Callable[[], Decoder] | None) -> None:
         by_name = JsonLinesDecoder if path.lower().endswith((".ndjson", ".jsonl")) else SseDecoder
-        super().__init__(self._read(), (framing or by_name)())
+        rules = _SavedRules(path)
+        super().__init__(rules.read(), (framing or by_name)())
+        self.rules = rules
+
+
+class _SavedRules(Rules):
+    """A file with text but no event is in some other format."""
+
+    def __init__(self, path: str) -> None:
         self._path = path
         self._start = b""
+        self._has_events = False
 
-    async def feed(self, outlet: Outlet) -> None:
-        await super().feed(outlet)
-        if not outlet.events_received and not _LIKE_SSE.match(self._start):
-            raise CommandError(
-                f"{self._path} holds no events; it must be a stream's body in UTF-8, "
-                "and for JSON lines, pass --framing ndjson"
-            )
-
-    async def _read(self) -> AsyncIterator[bytes]:
+    async def read(self) -> AsyncIterator[bytes]:
         async with contextlib.aclosing(read_saved(self._path)) as chunks:
             async for chunk in chunks:
                 self._start = self._start or chunk[:64]
                 yield chunk
+
+    def screen(self, events: list[Event]) -> list[Event]:
+        self._has_events = True
+        return events
+
+    def judge(self, end: ResponseEnd) -> Verdict:
+        verdict = super().judge(end)
+        if not (self._has_events or verdict.events or _LIKE_SSE.match(self._start)):
+            verdict.failure = CommandError(
+                f"{self._path} holds no events; it must be a stream's body in UTF-8, "
+                "and for JSON lines, pass --framing ndjson"
+            )
+        return verdict
 
 
 async def read_saved(path: str) -> AsyncGenerator[bytes, None]:

@@ -9,9 +9,10 @@ from typing import BinaryIO
 import trio
 
 from .. import Decoder, StreamError
-from .._http.body import Body, open_body
+from .._http.body import Body, receive_some
 from .._http.checks import check
 from .._http.request import send
+from .._http.response import open_body
 from ..testing._recording import end_line, head_lines, read_line
 from .request import add_request_arguments, make_client, make_source, request_options
 
@@ -56,7 +57,7 @@ async def _copy(body: Body, content_type: str, file: BinaryIO) -> None:
 
     write(head_lines(content_type))
     try:
-        while chunk := await body.receive_some():
+        while chunk := await receive_some(body.feed):
             write(read_line(pause(), chunk))
     except StreamError:
         write(end_line(pause(), clean=False))

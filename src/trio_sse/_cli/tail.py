@@ -7,13 +7,15 @@ import sys
 
 import trio
 
-from .. import MergedStreams, StreamError, open_streams
+from .. import MergedStreams, Source, StreamError
 from .._http.errors import describe
 from .._http.source import SourceOptions
 from .._streams.nursery import open_hidden_nursery
+from .._streams.remote import RemoteUpstream
+from .._streams.upstream import Upstream
 from .._wire.log import logger
 from .answer import DIALECTS, dialect_name, print_answer
-from .formats import FORMATS, Batch
+from .formats import FORMATS
 from .inputs import SavedStream, is_url
 from .request import add_request_arguments, make_client, make_source, request_options
 from .status import StatusLine
@@ -55,20 +57,22 @@ def run(arguments: argparse.Namespace) -> int:
 async def _tail(arguments: argparse.Namespace, status: StatusLine) -> int:
     options = request_options(arguments)
     options["reconnect"] = _RECONNECT[arguments.reconnect]
-    streams: MergedStreams[str]
-    async with (
-        make_client(arguments) as client,
-        open_streams({}, client=client) as streams,
-        open_hidden_nursery() as nursery,
-    ):
+
+    def upstream_for(source: Source | str) -> Upstream:
+        if isinstance(source, Source):
+            return RemoteUpstream(source, client)
+        return SavedStream(source, options.get("decoder"))
+
+    async with make_client(arguments) as client, open_hidden_nursery() as nursery:
         nursery.start_soon(raise_when_pipe_closes)
         inputs = arguments.inputs or ["-"]
         if arguments.llm:
             return await print_answer(inputs[0], arguments.llm, client, options)
-        for argument in inputs:
-            _add(streams, argument, options)
-        nursery.start_soon(status.follow, streams)
-        return await _print_events(streams, arguments, status)
+        with contextlib.closing(MergedStreams[str](nursery, upstream_for)) as streams:
+            for argument in inputs:
+                _add(streams, argument, options)
+            nursery.start_soon(status.follow, streams)
+            return await _print_events(streams, arguments, status)
 
 
 def _add(streams: MergedStreams[str], argument: str, options: SourceOptions) -> None:
@@ -78,10 +82,7 @@ def _add(streams: MergedStreams[str], argument: str, options: SourceOptions) -> 
     while key in streams:
         number += 1
         key = f"{name} ({number})"
-    if source:
-        streams.add(key, source)
-    else:
-        streams._add(key, SavedStream(argument, options.get("decoder")))
+    streams.add(key, source or argument)
 
 
 async def _print_events(
@@ -91,7 +92,14 @@ async def _print_events(
     format = arguments.format or ("readable" if on_terminal else "json")
     exit_status = 0
     while status.events != arguments.count:
-        batch, stop = await _next_batch(streams)
+        try:
+            batch = await streams.receive_batch(_EVENTS_PER_WRITE)
+        except trio.EndOfChannel:
+            break
+        except (StreamError, CommandError) as failure:
+            status.erase()
+            complain(str(failure))
+            batch, exit_status = [], 1
         if arguments.event:
             batch = [item for item in batch if item[1].event in arguments.event]
         if arguments.count:
@@ -100,26 +108,8 @@ async def _print_events(
         text = FORMATS[format](batch, len(arguments.inputs) > 1)
         status.erase()
         write(escape_controls(text) if on_terminal and format == "data" else text)
-        if isinstance(stop, trio.EndOfChannel):
-            break
-        if stop and status.events != arguments.count:
-            complain(str(stop))
-            exit_status = 1
         status.draw()
     return exit_status
-
-
-async def _next_batch(streams: MergedStreams[str]) -> tuple[Batch, Exception | None]:
-    """Return the events that are ready, and the end or failure that follows them, if one does."""
-    batch: Batch = []
-    try:
-        batch.append(await streams.receive())
-        with contextlib.suppress(trio.WouldBlock):
-            for _ in range(_EVENTS_PER_WRITE):
-                batch.append(streams.receive_nowait())
-    except (trio.EndOfChannel, StreamError, CommandError) as stop:
-        return batch, stop
-    return batch, None
 
 
 def _positive(text: str) -> int:

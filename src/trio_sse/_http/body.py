@@ -1,53 +1,62 @@
 """Any source of bytes, behind one interface with one kind of network error."""
 
-from collections.abc import AsyncIterable, AsyncIterator
-from typing import Any, Protocol
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from typing import Any, Protocol, TypeVar
 
 import httpx
 import trio
 
 from .._wire.closing import close_iteration
-from .._wire.errors import StreamError
 from .connection import READ_SIZE
 from .errors import ConnectionLost, connection_lost, describe, is_kind
-from .exchange import Exchange, within
-from .inflate import CODINGS, Inflater
+
+T = TypeVar("T")
+
+Consume = Callable[[bytes], bool]
+"""Takes the next bytes of a body, and returns whether it wants more at once."""
 
 _CLOSE_TIMEOUT = 5.0
 _CHUNKS_PER_TURN = 32
 
 
 class Body(Protocol):
-    async def receive_some(self) -> bytes:
-        """Return the next bytes, or b"" at a clean end. Raises `ConnectionLost`."""
+    async def feed(self, consume: Consume) -> bool:
+        """Call `consume` with bytes as they arrive. Return True at the end, False when it says no.
+
+        Raises `ConnectionLost`, or what `consume` raises. It need not checkpoint for bytes that
+        had already arrived.
+        """
 
     async def aclose(self) -> None:
         """Close the source, also when cancelled."""
 
 
-def open_body(response: httpx.Response, idle_timeout: float | None = None) -> Body:
-    """Return the inflated body of an open httpx or httpx2 response."""
-    if response.is_stream_consumed:
-        return IterableBody(response.aiter_bytes(), response)
-    codings = [
-        coding.lower()
-        for coding in response.headers.get_list("content-encoding", split_commas=True)
-        if coding.lower() not in ("", "identity")
-    ]
-    if len(codings) > 1 or (codings and codings[0] not in CODINGS):
-        # Only a request that asked for this coding has httpx inflate it, without a bound.
-        if len(codings) == 1 and codings[0] in _offered_codings(response):
-            return IterableBody(response.aiter_bytes(), response, idle_timeout)
-        return IterableBody(_unreadable(codings), response)
+async def receive_some(feed: Callable[[Consume], Awaitable[bool]]) -> bytes:
+    """Return the next bytes that a body's `feed` has, or b"" at its end."""
+    received = b""
 
-    # Our own transport is read directly, past three of httpx's generators, unless it was wrapped.
-    exchange = getattr(response.stream, "_stream", None)
-    body: Body
-    if isinstance(exchange, Exchange) and not response.is_closed:
-        body = _ExchangeBody(exchange, response)
-    else:
-        body = IterableBody(response.aiter_raw(), response, idle_timeout)
-    return InflatedBody(body, codings[0]) if codings else body
+    def keep(chunk: bytes) -> bool:
+        nonlocal received
+        received = chunk
+        return False
+
+    await trio.lowlevel.checkpoint_if_cancelled()
+    await feed(keep)
+    return received
+
+
+async def within(
+    seconds: float | None, timeout: type[httpx.TimeoutException], step: Awaitable[T]
+) -> T:
+    if seconds is None:
+        return await step
+    with trio.move_on_after(seconds):
+        return await step
+    raise timed_out(timeout, seconds)
+
+
+def timed_out(timeout: type[httpx.TimeoutException], seconds: float) -> httpx.TimeoutException:
+    return timeout(f"timed out after {seconds:g} s")
 
 
 async def close_shielded(resource: httpx.Response | httpx.AsyncClient) -> None:
@@ -61,15 +70,6 @@ def origin_of(response: httpx.Response | None) -> str:
         return describe(response.url) if response else "the source"
     except RuntimeError:  # A response that was made by hand has no request.
         return "the source"
-
-
-class _ExchangeBody:
-    __slots__ = ("aclose", "receive_some")
-
-    def __init__(self, exchange: Exchange, response: httpx.Response) -> None:
-        self.receive_some = exchange.receive_some
-        self.aclose = response.aclose
-        response.is_stream_consumed = True
 
 
 class IterableBody:
@@ -89,24 +89,24 @@ class IterableBody:
         self._interrupted = False
         self._turn = 0
 
-    async def receive_some(self) -> bytes:
+    async def feed(self, consume: Consume) -> bool:
         if self._interrupted:
             raise ConnectionLost(
                 f"a cancelled read closed the stream from {origin_of(self._response)}; "
                 "use open_stream or open_reader, whose receives can be cancelled"
             )
+        next_chunk, timeout = self._chunks.__anext__, self._idle_timeout
         while True:
             # The source need not checkpoint, and httpx's does not for what it has buffered.
             if self._turn >= _CHUNKS_PER_TURN:
                 await trio.lowlevel.checkpoint()
                 self._turn = 0
             try:
-                step = anext(self._chunks)
-                if self._idle_timeout:
-                    step = within(self._idle_timeout, httpx.ReadTimeout, step)
-                chunk = await step
+                chunk = await (
+                    within(timeout, httpx.ReadTimeout, next_chunk()) if timeout else next_chunk()
+                )
             except StopAsyncIteration:
-                return b""
+                return True
             except trio.Cancelled:
                 self._interrupted = True
                 raise
@@ -118,8 +118,8 @@ class IterableBody:
             self._turn += 1 + len(chunk) // 1024
             if type(chunk) is not bytes:
                 chunk = bytes(memoryview(chunk))
-            if chunk:
-                return chunk
+            if chunk and not consume(chunk):
+                return False
 
     async def aclose(self) -> None:
         with trio.move_on_after(_CLOSE_TIMEOUT, shield=True):
@@ -130,40 +130,6 @@ class IterableBody:
                     await self._response.aclose()
 
 
-class InflatedBody:
-    def __init__(self, body: Body, coding: str) -> None:
-        self._body = body
-        self._inflater = Inflater(coding)
-
-    async def receive_some(self) -> bytes:
-        if self._inflater.has_more:
-            await trio.lowlevel.checkpoint()
-        while not (chunk := self._inflater.read()):
-            if not (compressed := await self._body.receive_some()):
-                self._inflater.finish()
-                break
-            self._inflater.write(compressed)
-        return chunk
-
-    async def aclose(self) -> None:
-        await self._body.aclose()
-
-
 async def _blocks(file: Any) -> AsyncIterator[bytes]:
     while block := await file.read1(READ_SIZE):
         yield block
-
-
-async def _unreadable(codings: list[str]) -> AsyncIterator[bytes]:
-    raise StreamError(
-        f"the stream is compressed as {', '.join(codings)[:40]!r}, which was not asked for; "
-        "have the server send gzip, deflate or no compression"
-    )
-    yield
-
-
-def _offered_codings(response: httpx.Response) -> list[str]:
-    try:
-        return response.request.headers.get_list("accept-encoding", split_commas=True)
-    except RuntimeError:
-        return []

@@ -7,8 +7,9 @@ import trio
 
 from .._wire.decoders import Decoder, JsonLinesDecoder, SseDecoder
 from .._wire.errors import StreamError
-from .body import open_body, origin_of
+from .body import origin_of, receive_some
 from .errors import BadContentType, BadStatus
+from .response import open_body
 
 MAX_ERROR_BODY_SIZE = 64 * 1024
 _ERROR_BODY_TIMEOUT = 1.0
@@ -83,6 +84,6 @@ async def _read_error_body(response: httpx.Response) -> bytes:
     start = bytearray()
     async with contextlib.aclosing(open_body(response)) as body:
         with trio.move_on_after(_ERROR_BODY_TIMEOUT), contextlib.suppress(StreamError):
-            while len(start) < MAX_ERROR_BODY_SIZE and (chunk := await body.receive_some()):
+            while len(start) < MAX_ERROR_BODY_SIZE and (chunk := await receive_some(body.feed)):
                 start += chunk
     return bytes(start[:MAX_ERROR_BODY_SIZE])

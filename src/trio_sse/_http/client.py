@@ -6,6 +6,7 @@ from typing import Any
 
 import httpx
 
+from .proxies import proxies_from_environment
 from .transport import Transport, default_ssl_context
 
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=256, keepalive_expiry=4.0)
@@ -19,47 +20,62 @@ def open_client(**httpx_options: Any) -> httpx.AsyncClient:
     30 seconds for the other time-outs. Proxied requests, `http2=True` and `limits` with a
     `max_connections` are served by httpx's own transport. Nothing is connected yet.
     """
-    return _Client(**{"limits": _LIMITS, "timeout": _TIMEOUT, **httpx_options})
+    return Client(**{"limits": _LIMITS, "timeout": _TIMEOUT, **httpx_options})
 
 
-def is_all_ours(client: httpx.AsyncClient) -> bool:
-    """Whether every request of this client goes straight to `Transport`."""
-    direct = isinstance(getattr(client, "_transport", None), Transport)
-    return direct and not getattr(client, "_mounts", True)
+class Client(httpx.AsyncClient):
+    def __init__(self, **options: Any) -> None:
+        if not options.get("transport"):
+            options.update(_transports(options))
+        super().__init__(**options)
+        self.cookies = super().cookies.jar
+        others = options.get("proxy") or any((options.get("mounts") or {}).values())
+        self.is_direct = isinstance(options["transport"], Transport) and not others
+        """Whether every request goes straight to `Transport`."""
+
+    @property
+    def cookies(self) -> httpx.Cookies:
+        return self._lazy_cookies
+
+    @cookies.setter
+    def cookies(self, cookies: Any) -> None:
+        self._lazy_cookies = _LazyCookies(cookies)
 
 
-class _Cookies(httpx.Cookies):
+class _LazyCookies(httpx.Cookies):
     def extract_cookies(self, response: httpx.Response) -> None:
         # Finding none the usual way costs a sixth of opening a stream.
         if "set-cookie" in response.headers:
             super().extract_cookies(response)
 
 
-class _Client(httpx.AsyncClient):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._cookies = _Cookies(self.cookies.jar)
+def _transports(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the `transport` and the `mounts` that serve a client with these options."""
+    limits, trust_env = options["limits"], options.get("trust_env", True)
+    verify, cert = options.get("verify", True), options.get("cert")
+    context = None  # Loading the usual authorities can wait for the first https URL.
+    if verify is not True or cert:
+        context = httpx.create_ssl_context(verify=verify, cert=cert, trust_env=trust_env)
 
-    # Passing `transport=` would make httpx ignore the proxy variables, hence these two hooks.
+    def stock(proxy: Any = None) -> httpx.AsyncHTTPTransport:
+        versions = {name: options[name] for name in ("http1", "http2") if name in options}
+        verify = context or default_ssl_context(trust_env)
+        proxy = httpx.Proxy(proxy) if isinstance(proxy, str) else proxy
+        return httpx.AsyncHTTPTransport(verify=verify, limits=limits, proxy=proxy, **versions)
 
-    def _init_transport(self, *args: Any, **options: Any) -> httpx.AsyncBaseTransport:
-        limits = options["limits"]
-        if options["transport"] or options["http2"] or limits.max_connections is not None:
-            return super()._init_transport(*args, **options)
-        tls = {name: options[name] for name in ("verify", "cert", "trust_env")}
+    transport: httpx.AsyncBaseTransport
+    if options.get("http2") or limits.max_connections is not None:
+        transport = stock()
+    else:
         max_idle, idle_expiry = limits.max_keepalive_connections, limits.keepalive_expiry
-        return Transport(
-            ssl_context=None if _has_default_tls(options) else httpx.create_ssl_context(**tls),
-            trust_env=options["trust_env"],
+        transport = Transport(
+            ssl_context=context,
+            trust_env=trust_env,
             max_idle=sys.maxsize if max_idle is None else max_idle,
             idle_expiry=math.inf if idle_expiry is None else idle_expiry,
         )
-
-    def _init_proxy_transport(self, *args: Any, **options: Any) -> httpx.AsyncBaseTransport:
-        if _has_default_tls(options):
-            options["verify"] = default_ssl_context(options["trust_env"])
-        return super()._init_proxy_transport(*args, **options)
-
-
-def _has_default_tls(options: dict[str, Any]) -> bool:
-    return options["verify"] is True and not options["cert"]
+    proxies = proxies_from_environment() if trust_env else {}
+    if proxy := options.get("proxy"):
+        proxies = {"all://": proxy}
+    mounts = {pattern: proxy and stock(proxy) for pattern, proxy in proxies.items()}
+    return {"transport": transport, "mounts": mounts | (options.get("mounts") or {}), "proxy": None}

@@ -1,11 +1,13 @@
 """What the transport needs of a connection, and a TCP socket that provides it."""
 
+import abc
 import contextlib
 import socket
 from collections.abc import Awaitable
-from typing import Protocol
 
 import trio
+
+from .poller import Poller, Step, current_poller
 
 READ_SIZE = 64 * 1024
 MAX_READ_SIZE = 256 * 1024
@@ -30,29 +32,44 @@ def enable_keepalive(sock: socket.socket) -> None:
         sock.setsockopt(*option)
 
 
-class Connection(Protocol):
+class Connection(abc.ABC):
     """A byte stream whose waiting is apart from its reading, so cancellation loses nothing.
 
     Every method but `close` raises `OSError` when the connection is broken.
     """
 
+    __slots__ = ()
+
+    @abc.abstractmethod
     def wait_readable(self) -> Awaitable[None]:
         """Block until `receive_nowait` may have something new. Always a checkpoint."""
 
+    async def step_once(self, step: Step) -> None:
+        """Wait, and then call `step` in this task."""
+        await self.wait_readable()
+        step()
+
+    def lend(self, step: Step) -> Awaitable[None]:
+        """Have the poller call `step` until that says no; or, where it cannot, `step_once`."""
+        return self.step_once(step)
+
+    @abc.abstractmethod
     def receive_nowait(self) -> bytes | None:
         """Return what has arrived, up to `MAX_READ_SIZE`: b"" at the end, None for nothing."""
 
+    @abc.abstractmethod
     async def send_all(self, data: bytes) -> None:
         """Send all of `data`. After cancellation the connection can only be closed."""
 
+    @abc.abstractmethod
     def close(self) -> None:
-        """Close at once, waking a waiting task with `trio.ClosedResourceError`."""
+        """Close at once. A task that waits returns, or gets `trio.ClosedResourceError`."""
 
 
-class TcpConnection:
+class TcpConnection(Connection):
     """A plain socket, because Trio's `recv` would try, fail, wait and try again for each event."""
 
-    __slots__ = ("_read_size", "_socket")
+    __slots__ = ("_poller", "_read_size", "_socket")
 
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
@@ -61,16 +78,32 @@ class TcpConnection:
             enable_keepalive(sock)
         self._socket = sock
         self._read_size = _QUIET_READ_SIZE
+        self._poller: Poller | None = None  # While the socket is lent to it.
 
     def wait_readable(self) -> Awaitable[None]:
         return trio.lowlevel.wait_readable(self._socket)
+
+    async def lend(self, step: Step) -> None:
+        self._poller = current_poller()
+        try:
+            if self._poller:
+                await self._poller.lend(self._socket.fileno(), step)
+            else:
+                await self.step_once(step)
+        finally:
+            self._poller = None
 
     def receive_nowait(self) -> bytes | None:
         try:
             data = self._socket.recv(self._read_size)
         except BlockingIOError:
             return None
-        self._read_size = _QUIET_READ_SIZE if len(data) < _QUIET_READ_SIZE else MAX_READ_SIZE
+        if len(data) < _QUIET_READ_SIZE:
+            self._read_size = _QUIET_READ_SIZE
+        else:
+            self._read_size = MAX_READ_SIZE
+            if self._poller:
+                self._poller.hurry()
         return data
 
     async def send_all(self, data: bytes) -> None:
@@ -83,6 +116,8 @@ class TcpConnection:
                 await trio.lowlevel.wait_writable(self._socket)
 
     def close(self) -> None:
-        if self._socket.fileno() != -1:
-            trio.lowlevel.notify_closing(self._socket)
+        if (fd := self._socket.fileno()) != -1:
+            if self._poller:
+                self._poller.recall(fd)
+            trio.lowlevel.notify_closing(fd)
             self._socket.close()

@@ -1,30 +1,41 @@
 """One request and its response, on one connection."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TypeVar
+from collections.abc import AsyncIterator, Callable
+from typing import Any
 
 import httpx
 import trio
 
 from .._wire.closing import close_source
+from .body import Consume, receive_some, timed_out, within
 from .connection import READ_SIZE, Connection
 from .errors import ConnectionLost, connection_lost, describe
 from .http11 import ResponseParser
 
-T = TypeVar("T")
-
 _FITS_A_BUFFER = 4096  # A request this small cannot block, so it needs no time-out.
+_EXCHANGE = "trio_sse.exchange"
 
 
-async def within(
-    seconds: float | None, timeout: type[httpx.TimeoutException], step: Awaitable[T]
-) -> T:
-    if seconds is None:
-        return await step
-    with trio.move_on_after(seconds):
-        return await step
-    raise timeout(f"timed out after {seconds:g} s")
+class _Response(httpx.Response):
+    """Notices when anyone but httpx wraps its stream, which must then not be bypassed."""
+
+    @property
+    def stream(self) -> Any:
+        return vars(self)["stream"]
+
+    @stream.setter
+    def stream(self, stream: Any) -> None:
+        vars(self)["stream"] = stream
+        if isinstance(stream, Exchange):
+            self.extensions[_EXCHANGE] = stream
+        elif type(stream).__module__.split(".")[0] != "httpx" or type(stream) is httpx.ByteStream:
+            self.extensions.pop(_EXCHANGE, None)
+
+
+def exchange_of(response: httpx.Response) -> "Exchange | None":
+    """Return what to read in place of httpx's three generators, if the body is ours."""
+    return response.extensions.get(_EXCHANGE) if type(response) is _Response else None
 
 
 class Exchange(httpx.AsyncByteStream):
@@ -46,6 +57,9 @@ class Exchange(httpx.AsyncByteStream):
         self._release = release
         self._sent = False
         self._released = False
+        self._read_at = 0.0
+        self._consume: Consume | None = None  # While more is wanted.
+        self._raised: BaseException | None = None
 
     async def start(self, head: bytes, request: httpx.Request) -> httpx.Response:
         parser = self.parser
@@ -53,56 +67,41 @@ class Exchange(httpx.AsyncByteStream):
         with contextlib.suppress(httpx.WriteError):
             await self._send_request(head, request)
             self._sent = True
+        self._read_at = trio.current_time()
         while not parser.status:
-            if parser.error:
-                raise parser.error
-            try:
-                await within(self._read_timeout, httpx.ReadTimeout, self.connection.wait_readable())
-            except (OSError, trio.ClosedResourceError) as error:
-                raise httpx.ReadError("the connection or its client was closed") from error
-            self._read()
+            if self._released or self._raised:
+                raise self._raised or self._error()
+            await self._wait(lend=False)
         headers, parser.headers = parser.headers, []
-        return httpx.Response(
+        return _Response(
             parser.status,
             headers=headers,
             stream=self,
             extensions={"http_version": parser.http_version, "reason_phrase": parser.reason},
         )
 
-    async def receive_some(self) -> bytes:
-        """Return all of the body that is ready, or b"" at its end. Cancellation loses nothing.
-
-        Raises `ConnectionLost`, whose cause is the error that httpx would raise.
-        """
-        parser = self.parser
-        body = parser.body
-        if body or parser.complete:
-            await trio.lowlevel.checkpoint()
+    async def feed(self, consume: Consume) -> bool:
+        """As `Body.feed`. The cause of a `ConnectionLost` is the error that httpx would raise."""
+        self._consume, self._read_at = consume, trio.current_time()
         try:
-            while not (body or parser.complete):
-                if parser.error:
-                    raise parser.error
-                if self._released:
-                    raise httpx.ReadError("the response or its client was closed")
-                try:
-                    readable = self.connection.wait_readable()
-                    if self._read_timeout is not None:
-                        readable = within(self._read_timeout, httpx.ReadTimeout, readable)
-                    await readable
-                except trio.ClosedResourceError:
-                    continue
-                except OSError as error:
-                    raise httpx.ReadError(str(error)) from error
-                self._read()
-        except httpx.TransportError as error:
-            raise connection_lost(error, describe(self._url)) from error
-        chunk = b"".join(body)
-        body.clear()
-        return chunk
+            if self.parser.body:
+                self._step()
+            lend = False  # A flood or a short body needs one wait, which is not worth a loan.
+            while self._consume is not None and not self._released:
+                await self._wait(lend=lend)
+                lend = True
+            if self._raised:
+                raise self._raised
+            if self._consume is not None and not self.parser.complete:
+                error = self._error()
+                raise connection_lost(error, describe(self._url)) from error
+            return self._consume is not None
+        finally:
+            self._consume = None
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            while chunk := await self.receive_some():
+            while chunk := await receive_some(self.feed):
                 yield chunk
         except ConnectionLost as lost:
             raise lost.__cause__ or lost from None
@@ -117,15 +116,56 @@ class Exchange(httpx.AsyncByteStream):
     async def aclose(self) -> None:
         self.close()
 
-    def _read(self) -> None:
+    def _step(self) -> bool:
+        """The one step: take what has arrived, parse it, and hand the body on."""
+        parser = self.parser
         try:
-            data = self.connection.receive_nowait()
+            if not (body := parser.body) and not self._released:
+                try:
+                    if (data := self.connection.receive_nowait()) is None:
+                        return True
+                    parser.feed(data)
+                except OSError as error:
+                    self._fail(httpx.ReadError(str(error)), error)
+                if parser.complete or parser.error:
+                    self.close()
+                elif self._read_timeout is not None:
+                    self._read_at = trio.current_time()
+            if body and self._consume:
+                chunk = b"".join(body)
+                body.clear()
+                if not self._consume(chunk):
+                    self._consume = None
+                    return False
+        except BaseException as error:  # It belongs to this stream, whichever task runs the step.
+            self._raised, self._consume = error, None
+            return False
+        return not self._released
+
+    async def _wait(self, *, lend: bool) -> None:
+        """Have the step called: once by this task, or for as long as it likes by the poller."""
+        timeout, read_at = self._read_timeout, self._read_at
+        try:
+            waiting = (self.connection.lend if lend else self.connection.step_once)(self._step)
+            if timeout is None:
+                return await waiting
+            with trio.move_on_at(read_at + timeout):
+                return await waiting
+            # If the whole program was held up, bytes may have come that nobody has looked at.
+            if self._read_at == read_at and self._step() and self._read_at == read_at:
+                self._fail(timed_out(httpx.ReadTimeout, timeout), None)
+        except trio.ClosedResourceError:
+            self.close()
         except OSError as error:
-            raise httpx.ReadError(str(error)) from error
-        if data is not None:
-            self.parser.feed(data)
-            if self.parser.complete or self.parser.error:
-                self.close()
+            self._fail(httpx.ReadError(str(error)), error)
+
+    def _error(self) -> httpx.TransportError:
+        return self.parser.error or httpx.ReadError("the response or its client was closed")
+
+    def _fail(self, error: httpx.TransportError, cause: Exception | None) -> None:
+        error.__cause__ = cause
+        self.parser.error = error
+        self.close()
 
     async def _send_request(self, head: bytes, request: httpx.Request) -> None:
         assert isinstance(request.stream, httpx.AsyncByteStream)

@@ -2,10 +2,39 @@
 
 import zlib
 
+import trio
+
+from .body import Body, Consume
 from .connection import READ_SIZE
 from .errors import ConnectionLost
 
 CODINGS = {"gzip", "x-gzip", "deflate"}
+
+
+class InflatedBody:
+    def __init__(self, body: Body, coding: str) -> None:
+        self._body = body
+        self._inflater = Inflater(coding)
+        self.aclose = body.aclose
+
+    async def feed(self, consume: Consume) -> bool:
+        inflater, wanted = self._inflater, True
+
+        def inflate(compressed: bytes) -> bool:
+            nonlocal wanted
+            inflater.write(compressed)
+            if chunk := inflater.read():
+                wanted = consume(chunk)
+            return wanted and not inflater.has_more
+
+        while wanted:
+            if inflater.has_more:
+                await trio.lowlevel.checkpoint()
+                inflate(b"")
+            elif await self._body.feed(inflate):
+                inflater.finish()
+                return True
+        return False
 
 
 class Inflater:

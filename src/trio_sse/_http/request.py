@@ -1,13 +1,12 @@
 """Sending a source's request through any httpx or httpx2 client, and following its redirects."""
 
 import functools
-import traceback
 from typing import Any
 
 import httpx
 
 from .body import close_shielded
-from .client import is_all_ours
+from .client import Client
 from .errors import ConnectFailed, connect_failed, describe, is_kind
 from .source import Source
 from .stock import send_guarded
@@ -33,7 +32,8 @@ async def send(
         ours[b"last-event-id"] = last_event_id.encode().strip(b" \t")
     request = _build(client, source, ours)
     auth: dict[str, Any] = {} if source.auth is None else {"auth": source.auth}
-    send_one: Any = client.send if is_all_ours(client) else functools.partial(send_guarded, client)
+    direct = isinstance(client, Client) and client.is_direct
+    send_one: Any = client.send if direct else functools.partial(send_guarded, client)
     home, left_home = _origin(request.url), False
     for _ in range(MAX_REDIRECTS + 1):
         try:
@@ -97,8 +97,9 @@ def _build(client: httpx.AsyncClient, source: Source, ours: dict[bytes, bytes]) 
 
 def _is_bad_location(error: Exception) -> bool:
     # httpx builds the next request inside send(), and its errors quote the URL.
-    frames = traceback.walk_tb(error.__traceback__)
-    return any(frame.f_code.co_name == "_build_redirect_request" for frame, _ in frames)
+    if is_kind(error, "RemoteProtocolError"):
+        return "location header" in str(error)
+    return is_kind(error, "InvalidURL") or type(error).__module__.startswith("idna")
 
 
 def _origin(url: httpx.URL) -> tuple[str, bytes]:

@@ -10,11 +10,12 @@ from collections.abc import Awaitable
 import trio
 
 from .connection import Connection
+from .poller import Step
 
 _RECORD_SIZE = 16 * 1024
 
 
-class TlsConnection:
+class TlsConnection(Connection):
     __slots__ = ("_end", "_incoming", "_inner", "_outgoing", "_tls")
 
     def __init__(self, inner: Connection, context: ssl.SSLContext, hostname: str) -> None:
@@ -44,6 +45,12 @@ class TlsConnection:
         if self._outgoing.pending:
             return self._answer_then_wait()
         return self._inner.wait_readable()
+
+    def lend(self, step: Step) -> Awaitable[None]:
+        # The socket tells nothing of an end that is already decrypted, or of an answer that is due.
+        if self._end is not None or self._outgoing.pending:
+            return self.step_once(step)
+        return self._inner.lend(lambda: step() and self._end is None and not self._outgoing.pending)
 
     def receive_nowait(self) -> bytes | None:
         if self._end is None:

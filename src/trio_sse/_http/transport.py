@@ -7,9 +7,10 @@ import ssl
 import httpx
 import trio
 
+from .body import within
 from .connection import Connection
 from .dialer import Dialer
-from .exchange import Exchange, within
+from .exchange import Exchange
 from .http11 import request_head
 from .pool import Origin, Pool
 from .tls import TlsConnection

@@ -1,191 +1,204 @@
-"""The sink that copies each read's events to every consumer, and stops when they are gone."""
+"""The sink that copies each read's items to every consumer, and stops when they are gone."""
 
-from typing import Literal, NoReturn, get_args
+import math
+from collections.abc import Callable
+from typing import Generic, Literal, TypeVar, get_args
 
-import attrs
 import trio
 
-from .._wire.event import Event
 from .._wire.reader import CONTINUE, STOP, Flow
-from .errors import SlowConsumer, log_unreceived
-from .mailbox import DEFAULT_BUFFER, Mailbox, Meter, weigh
+from .buffer import DEFAULT_BUFFER, Buffer
+from .errors import Ending, SlowConsumer
+
+T = TypeVar("T")
 
 Overflow = Literal["wait", "drop_oldest", "disconnect"]
 
-# How long the reader pauses for a consumer that may lose events but is still taking them.
+# A burst is read faster than even an idle consumer takes it, which is not being slow. So before
+# it loses items, a consumer is waited for, as long as it takes one in every interval.
 _GRACE = 0.1
+_GRACE_INTERVAL = 0.001
+
+_TOO_SLOW = (
+    "this consumer fell behind and was disconnected; receive faster, or subscribe with a "
+    'larger buffer or with overflow="wait"'
+)
 
 
-@attrs.define(eq=False)
-class Consumer:
-    mailbox: Mailbox[Event]
-    names: frozenset[str]
-    overflow: Overflow
-    dropped: int = 0
+class Consumer(Buffer[T]):
+    def __init__(
+        self,
+        fanout: "Fanout[T]",
+        select: Callable[[list[T]], list[T]] | None = None,
+        capacity: int = DEFAULT_BUFFER,
+        overflow: Overflow = "wait",
+    ) -> None:
+        super().__init__(capacity)
+        self.select = select
+        self.overflow = overflow
+        self.is_lossy = overflow != "wait"
+        self.dropped = 0
+        self.backlog = 0  # Its length after the last read.
+        self._fanout = fanout
+
+    def on_first_receive(self) -> None:
+        self._fanout.start(self)
+
+    def on_room(self) -> None:
+        self._fanout.stop_waiting_for(self)
 
 
-class Fanout(Meter):
-    def __init__(self) -> None:
-        super().__init__()
-        self.consumers: list[Consumer] = []
-        self.crowded = False
+class Fanout(Generic[T]):
+    """Nothing is delivered before the first receive. With `read_ahead`, one batch waits for it."""
+
+    def __init__(self, weigh: Callable[[list[T]], int], *, read_ahead: bool = False) -> None:
+        self.direct = Consumer(self)
+        """The stream's own buffer, which joins the consumers at its first receive."""
+        self.is_direct: bool | None = None
+        self.consumers: dict[Consumer[T], None] = {}
         self.hung_up = False
-        self.direct: bool | None = None  # Whether the stream is read without subscriptions.
-        self.events_dropped = 0
+        self.dropped = 0
+        self.ending: Ending | None = None
         self.reader_scope = trio.CancelScope()
-        self.wanted = False
-        self._receiving: list[Consumer] = []  # The consumers that were not disconnected.
+        self._weigh = weigh
+        self._receiving: dict[Consumer[T], None] = {}  # Those that were not disconnected.
+        self._full: set[Consumer[T]] = set()
+        self._started = False
+        self._may_read = read_ahead
+        self._early: tuple[list[T], int] | None = None
         self._changed = trio.lowlevel.ParkingLot()
-        self._ended = False
-        self._failure: Exception | None = None
-        self._failure_seen = False
 
     # The reader's side.
 
-    async def wait_wanted(self) -> None:
-        while not self.wanted:
-            await self._changed.park()
-
-    def absorb(self, event: Event) -> Flow:
-        return self.absorb_all([event])
-
-    def absorb_all(self, events: list[Event]) -> Flow:
-        whole_size = self.measure(events)
+    def deliver(self, items: list[T], size: int) -> Flow:
+        if not self._started:
+            early, early_size = self._early or ([], 0)
+            self._early, self._may_read = (early + items, early_size + size), False
+            return CONTINUE
+        too_slow: tuple[Consumer[T], ...] = ()
         for consumer in self._receiving:
-            batch, size = events, whole_size
-            if names := consumer.names:
-                if not (batch := [event for event in events if event.event in names]):
+            batch, batch_size = items, size
+            if consumer.select:
+                if not (batch := consumer.select(items)):
                     continue
-                size = weigh(batch)
-            if consumer.overflow != "wait" and not self._overflow(consumer, len(batch)):
-                continue
-            if consumer.mailbox.put(batch, size):
-                self.crowded = True
-        return CONTINUE if self._receiving else STOP
+                batch_size = size if len(batch) == len(items) else self._weigh(batch)
+            if not consumer.is_lossy:
+                consumer.put(batch, batch_size)
+                if consumer.full:
+                    self._full.add(consumer)
+            elif not self._put_or_lose(consumer, batch, batch_size):
+                too_slow += (consumer,)
+        for consumer in too_slow:
+            consumer.end(Ending(SlowConsumer(_TOO_SLOW)))
+            self._stop_sending_to(consumer)
+        return STOP if self.hung_up else CONTINUE
 
-    async def make_room(self, size: int, *, in_hand: bool) -> None:
-        # A burst is read faster than even an idle consumer takes it, which is not being slow.
-        deadline = trio.current_time() + _GRACE
-        backlog = self._lossy_backlog()
-        while backlog and trio.current_time() < deadline:
-            await trio.lowlevel.checkpoint()
-            await trio.lowlevel.checkpoint()
-            backlog, before = self._lossy_backlog(), backlog
-            if backlog >= before:
-                break
-        while any(c.overflow == "wait" and c.mailbox.full for c in self._receiving):
+    def has_room(self, size: int) -> bool:
+        return self._may_read and not self._full
+
+    async def wait_for_room(self, size: int) -> None:
+        give_up_at = trio.current_time() + _GRACE
+        while lossy := [consumer for consumer in self._full if consumer.is_lossy]:
+            backlog = sum(map(len, lossy))
+            with trio.move_on_after(0 if _clock_stands_still() else _GRACE_INTERVAL):
+                await self._changed.park()
+            keeping_up = sum(map(len, lossy)) < backlog or any(c.receivers for c in lossy)
+            if not keeping_up or trio.current_time() >= give_up_at:
+                self._full.difference_update(lossy)
+        while not self.has_room(size):
             await self._changed.park()
-        self.crowded = False
 
-    def end(self, failure: Exception | None, *, log_if_unseen: bool = True) -> None:
-        self._failure_seen = not log_if_unseen
-        self._ended = True
-        self._failure = failure
-        self._traceback = failure.__traceback__ if failure else None
-        for consumer in self._receiving:
-            self._end_mailbox(consumer.mailbox)
+    def end(self, ending: Ending) -> None:
+        self.ending = ending
+        if self._started:
+            for consumer in self._receiving:
+                consumer.end(ending)
         if self.hung_up:
-            self._log_unseen_failure()
+            ending.log_if_unreceived()
 
     # The consumers' side.
 
-    def direct_mailbox(self) -> Mailbox[Event]:
-        """Return the stream's own mailbox, which joins the consumers at its first receive."""
-
-        def on_demand() -> None:
-            if self.direct is False:
-                raise RuntimeError("this stream has subscriptions; receive from one of them")
-            if not self.direct:
-                self._join(Consumer(mailbox, frozenset(), "wait"))
-                self.direct = True
-            self._on_demand()
-
-        mailbox: Mailbox[Event] = Mailbox(DEFAULT_BUFFER, on_demand)
-        return mailbox
-
-    def subscribe(self, names: tuple[str, ...], buffer: int, overflow: Overflow) -> Consumer:
-        if self.direct and not self.hung_up:
+    def subscribe(
+        self, select: Callable[[list[T]], list[T]] | None, buffer: int, overflow: Overflow
+    ) -> Consumer[T]:
+        if self.is_direct and not self.hung_up:
             raise RuntimeError("this stream is read directly; use subscribe() for every consumer")
         if overflow not in get_args(Overflow):
             raise ValueError(f"overflow must be one of {get_args(Overflow)}, not {overflow!r}")
         if not buffer >= 1:
             raise ValueError("buffer must be at least 1")
-        if not all(isinstance(name, str) for name in names):
-            raise TypeError('event names must be strings, as in subscribe("delta", "done")')
-        consumer = Consumer(Mailbox(buffer, self._on_demand), frozenset(names), overflow)
-        self._join(consumer)
-        self.direct = False
+        self._join(consumer := Consumer(self, select, buffer, overflow))
+        self.is_direct = False
         return consumer
 
-    def _join(self, consumer: Consumer) -> None:
-        if self.hung_up:
-            raise trio.ClosedResourceError("the stream is closed: its last consumer has left")
-        self.consumers.append(consumer)
-        self._receiving.append(consumer)
-        if self._ended:
-            self._end_mailbox(consumer.mailbox)
+    def start(self, consumer: Consumer[T]) -> None:
+        if consumer is self.direct:
+            if self.is_direct is False:
+                raise RuntimeError("this stream has subscriptions; receive from one of them")
+            self._join(consumer)
+            self.is_direct = True
+        if not self._started:
+            self._started = self._may_read = True
+            if self._early:
+                self.deliver(*self._early)
+                self._early = None
+            if self.ending:
+                self.end(self.ending)
+            self._changed.unpark()
 
-    def leave(self, consumer: Consumer) -> None:
-        consumer.mailbox.close()
+    def stop_waiting_for(self, consumer: Consumer[T]) -> None:
+        self._full.discard(consumer)
+        if not self._full or consumer.is_lossy:
+            self._changed.unpark()
+
+    def leave(self, consumer: Consumer[T]) -> None:
+        consumer.close()
         if consumer in self.consumers:
-            self.consumers.remove(consumer)
+            del self.consumers[consumer]
             self._stop_sending_to(consumer)
 
     def close(self) -> None:
-        for consumer in self.consumers:
-            consumer.mailbox.close()
-        self.consumers, self._receiving = [], []
+        for consumer in [self.direct, *self.consumers]:
+            consumer.close()
+        self.consumers, self._receiving = {}, {}
         self._hang_up()
 
-    def _on_demand(self) -> None:
-        self.wanted = True
-        self._changed.unpark_all()
+    def _join(self, consumer: Consumer[T]) -> None:
+        if self.hung_up:
+            raise trio.ClosedResourceError("the stream is closed: its last consumer has left")
+        self.consumers[consumer] = self._receiving[consumer] = None
+        if self.ending and self._started:
+            consumer.end(self.ending)
 
-    def _overflow(self, consumer: Consumer, incoming: int) -> bool:
-        """Apply a lossy policy, and return whether the consumer gets the incoming events."""
-        if consumer.overflow == "drop_oldest":
-            dropped = consumer.mailbox.drop_oldest(incoming, weigh)
+    def _put_or_lose(self, consumer: Consumer[T], items: list[T], size: int) -> bool:
+        """Apply a lossy policy, and return whether the consumer stays."""
+        stalled = consumer.full and len(consumer) == consumer.backlog and not consumer.receivers
+        if consumer.full:
+            if consumer.overflow == "disconnect":
+                return False
+            dropped = consumer.drop_oldest(len(items), self._weigh)
             consumer.dropped += dropped
-            self.events_dropped += dropped
-        elif consumer.mailbox.full:
-            consumer.mailbox.end(_raise_slow_consumer)
-            self._stop_sending_to(consumer)
-            return False
+            self.dropped += dropped
+        consumer.put(items, size)
+        consumer.backlog = len(consumer)
+        if consumer.full and not stalled:
+            self._full.add(consumer)
         return True
 
-    def _lossy_backlog(self) -> int:
-        lossy = (c.mailbox for c in self._receiving if c.overflow != "wait")
-        return sum(len(mailbox) for mailbox in lossy if mailbox.full)
-
-    def _stop_sending_to(self, consumer: Consumer) -> None:
-        # A new list, as `absorb_all` may be going through the old one.
-        self._receiving = [other for other in self._receiving if other is not consumer]
-        self._changed.unpark_all()
+    def _stop_sending_to(self, consumer: Consumer[T]) -> None:
+        self._receiving.pop(consumer, None)
+        self.stop_waiting_for(consumer)
         if not self._receiving:
             self._hang_up()
 
     def _hang_up(self) -> None:
-        self.hung_up = True
+        self.hung_up, self._early = True, None
         # Flow.Stop alone would wait for the next event, and a silent server sends none.
         self.reader_scope.cancel()
-        self._log_unseen_failure()
-
-    def _end_mailbox(self, mailbox: Mailbox[Event]) -> None:
-        mailbox.end(self._raise_failure if self._failure else None)
-
-    def _raise_failure(self) -> NoReturn:
-        assert self._failure
-        self._failure_seen = True
-        raise self._failure.with_traceback(self._traceback)
-
-    def _log_unseen_failure(self) -> None:
-        if self._failure and not self._failure_seen:
-            self._failure_seen = True
-            log_unreceived(self._failure)
+        if self.ending:
+            self.ending.log_if_unreceived()
 
 
-def _raise_slow_consumer() -> NoReturn:
-    raise SlowConsumer(
-        "this consumer fell behind and was disconnected; receive faster, or subscribe with a "
-        'larger buffer or with overflow="wait"'
-    )
+def _clock_stands_still() -> bool:
+    clock = trio.lowlevel.current_clock()
+    return getattr(clock, "autojump_threshold", 0) == math.inf and not getattr(clock, "rate", 1)

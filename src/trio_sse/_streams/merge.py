@@ -2,9 +2,9 @@
 
 import contextlib
 import inspect
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import httpx
 import trio
@@ -14,11 +14,11 @@ from .._http.client import open_client
 from .._http.source import SourceLike, as_source
 from .._wire.event import Event
 from .channel import ClosableChannel
-from .errors import log_unreceived
-from .lanes import Lane, Road
+from .errors import Ending
 from .nursery import open_hidden_nursery
 from .remote import RemoteUpstream
-from .statistics import StreamStatistics, snapshot
+from .statistics import StreamStatistics
+from .turns import MergedBuffer, StreamBuffer
 from .upstream import Upstream
 
 K = TypeVar("K", bound=Hashable)
@@ -50,7 +50,11 @@ async def open_streams(
         contextlib.nullcontext(client) if client else open_client() as client,
         open_hidden_nursery() as nursery,
     ):
-        merged = MergedStreams(nursery, client, limit, on_error, keep_open)
+
+        def upstream_for(source: SourceLike) -> Upstream:
+            return RemoteUpstream(as_source(source, {}), client)
+
+        merged = MergedStreams(nursery, upstream_for, limit, on_error, keep_open)
         with contextlib.closing(merged):
             for key, source in sources.items():
                 merged.add(key, source)
@@ -63,21 +67,23 @@ class MergedStreams(ClosableChannel[tuple[K, Event]], Generic[K]):
     def __init__(
         self,
         nursery: trio.Nursery,
-        client: httpx.AsyncClient,
-        limit: int | None,
-        on_error: Callable[[K, Exception], object] | None,
-        keep_open: bool,
+        upstream_for: Callable[[Any], Upstream],
+        limit: int | None = None,
+        on_error: Callable[[K, Exception], object] | None = None,
+        keep_open: bool = False,
     ) -> None:
-        self._road = Road(self._retire, lambda: not (self._lanes or keep_open))
-        super().__init__(self._road)
+        self._merged = MergedBuffer[K](self._retire)
+        super().__init__(self._merged)
         self._nursery = nursery
-        self._client = client
+        self._upstream_for = upstream_for
         self._limit = limit
         self._on_error = on_error
-        self._lanes: dict[K, Lane] = {}
-        self._queued: OrderedDict[Lane, None] = OrderedDict()  # Waiting for one of `limit` places.
-        self._placed: set[Lane] = set()
-        self._being_reported: Lane | None = None
+        self._keep_open = keep_open
+        self._streams: dict[K, StreamBuffer[K]] = {}
+        self._queued: OrderedDict[StreamBuffer[K], None] = OrderedDict()  # For a place in `limit`.
+        self._placed: set[StreamBuffer[K]] = set()
+        self._being_reported: StreamBuffer[K] | None = None
+        self._end_if_none_is_left()
 
     def add(self, key: K, source: SourceLike) -> None:
         """Start another stream, without blocking.
@@ -85,91 +91,92 @@ class MergedStreams(ClosableChannel[tuple[K, Event]], Generic[K]):
         Raises `ValueError` if `key` is in use, and `trio.ClosedResourceError` once closed. A key
         that `on_error` adds again backs off first, for longer each time that it gives no event.
         """
-        self._add(key, RemoteUpstream(as_source(source, {}), self._client))
+        if self._merged.closed:
+            raise trio.ClosedResourceError("these streams were closed")
+        if key in self._streams:
+            raise ValueError("this key already has a stream; remove it first")
+        stream = self._streams[key] = StreamBuffer(key, self._upstream_for(source), self._merged)
+        self._merged.ending = None
+        if (failed := self._being_reported) is not None and failed.key == key:
+            stream.failures = 1 if failed.reader.events_received else failed.failures + 1
+            self._nursery.start_soon(self._queue_after_back_off, stream)
+        else:
+            self._queue(stream)
 
     def remove(self, key: K) -> None:
         """Hang up on a stream, and discard its buffered events. Does nothing if it has ended."""
-        if lane := self._lanes.pop(key, None):
-            self._queued.pop(lane, None)
-            self._road.discard(lane)
-            if lane.failure:
-                log_unreceived(lane.failure)
-            if lane.finished:
-                self._free_place(lane)
+        if (stream := self._streams.pop(key, None)) is not None:
+            self._queued.pop(stream, None)
+            if stream.ending:
+                stream.ending.log_if_unreceived()
+                self._free_place(stream)
+            self._merged.discard(stream)
+            self._end_if_none_is_left()
 
     def __contains__(self, key: object) -> bool:
         """Whether `key` is in use: until it is removed, or the receiver has passed its end."""
-        return key in self._lanes
+        return key in self._streams
 
     def statistics(self) -> dict[K, StreamStatistics]:
         """Return a snapshot of each stream."""
+        ready = Counter(key for key, _ in self._merged.ready)
         return {
-            key: snapshot(lane.upstream, lane, consumers=1, buffered=len(lane.events), dropped=0)
-            for key, lane in self._lanes.items()
+            key: stream.reader.statistics(consumers=1, buffered=len(stream) + ready[key], dropped=0)
+            for key, stream in self._streams.items()
         }
 
     def close(self) -> None:
         """Hang up on every stream, without blocking."""
-        self._road.closed = True
-        self._road.receivers.unpark_all()
-        self._ready.clear()
+        self._merged.close()
         self._queued.clear()
-        for key in list(self._lanes):
+        for key in list(self._streams):
             self.remove(key)
 
-    def _add(self, key: K, upstream: Upstream) -> None:
-        if self._road.closed:
-            raise trio.ClosedResourceError("these streams were closed")
-        if key in self._lanes:
-            raise ValueError("this key already has a stream; remove it first")
-        lane = self._lanes[key] = Lane(key, upstream, self._road)
-        if (failed := self._being_reported) and failed.key == key:
-            lane.failures = 1 if failed.events_received else failed.failures + 1
-            self._nursery.start_soon(self._queue_after_back_off, lane)
-        else:
-            self._queue(lane)
+    async def _queue_after_back_off(self, stream: StreamBuffer[K]) -> None:
+        with stream.scope:
+            await trio.sleep(delay(_AFTER_ON_ERROR, stream.failures - 1, None, None))
+        if not stream.closed:
+            stream.scope = trio.CancelScope()
+            self._queue(stream)
 
-    async def _queue_after_back_off(self, lane: Lane) -> None:
-        with lane.scope:
-            await trio.sleep(delay(_AFTER_ON_ERROR, lane.failures - 1, None, None))
-        if not lane.scope.cancel_called:
-            lane.scope = trio.CancelScope()
-            self._queue(lane)
-
-    def _queue(self, lane: Lane) -> None:
-        self._queued[lane] = None
+    def _queue(self, stream: StreamBuffer[K]) -> None:
+        self._queued[stream] = None
         self._start_queued()
 
     def _start_queued(self) -> None:
         while self._queued and (self._limit is None or len(self._placed) < self._limit):
-            lane, _ = self._queued.popitem(last=False)
-            self._placed.add(lane)
-            self._nursery.start_soon(self._read, lane, name="trio_sse reader")
+            stream, _ = self._queued.popitem(last=False)
+            self._placed.add(stream)
+            self._nursery.start_soon(self._read, stream, name="trio_sse reader")
 
-    def _free_place(self, lane: Lane) -> None:
-        self._placed.discard(lane)
+    def _free_place(self, stream: StreamBuffer[K]) -> None:
+        self._placed.discard(stream)
         self._start_queued()
 
-    async def _read(self, lane: Lane) -> None:
-        with lane.scope:
-            lane.finish(await lane.upstream.run(lane, lane.upstream.open))
-        if lane.scope.cancel_called:
-            self._free_place(lane)
+    async def _read(self, stream: StreamBuffer[K]) -> None:
+        with stream.scope:
+            ending = await stream.reader.run(stream.reader.upstream.open)
+            if not stream.closed:
+                return self._merged.finish(stream, ending)
+        self._free_place(stream)
 
-    def _retire(self, lane: Lane) -> None:
+    def _retire(self, stream: StreamBuffer[K]) -> None:
         # A place is freed only now, or a stalled receiver would let finished streams pile up.
-        key = cast(K, lane.key)
-        del self._lanes[key]
-        self._free_place(lane)
-        if not self._lanes:
-            self._road.receivers.unpark_all()
-        if lane.failure is None:
+        assert stream.ending
+        del self._streams[stream.key]
+        self._free_place(stream)
+        self._end_if_none_is_left()
+        if (failure := stream.ending.failure) is None:
             return
-        lane.failure.key = key  # type: ignore[attr-defined]
+        failure.key = stream.key  # type: ignore[attr-defined]
         if self._on_error is None:
-            raise lane.failure
-        self._being_reported = lane
+            raise failure
+        self._being_reported = stream
         try:
-            self._on_error(key, lane.failure)
+            self._on_error(stream.key, failure)
         finally:
             self._being_reported = None
+
+    def _end_if_none_is_left(self) -> None:
+        if not (self._streams or self._keep_open or self._merged.closed):
+            self._merged.end(Ending())

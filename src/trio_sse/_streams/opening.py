@@ -8,11 +8,12 @@ from typing import Unpack
 import httpx
 import trio
 
-from .._http.errors import ConnectionLost
 from .._http.source import SourceLike, SourceOptions, as_source
 from .._wire.decoders import Decoder
+from .buffer import weigh
 from .fanout import Fanout
 from .nursery import open_hidden_nursery
+from .reader import Reader
 from .remote import RemoteUpstream
 from .stream import EventStream
 from .upstream import GivenUpstream, Upstream
@@ -69,27 +70,11 @@ async def _open(upstream: Upstream) -> AsyncIterator[EventStream]:
 
 
 async def _start(nursery: trio.Nursery, upstream: Upstream) -> EventStream:
-    fanout, done = Fanout(), trio.Event()
+    # What an empty answer to a saved id means depends on how long it lasts, so it is read at once.
+    fanout = Fanout(weigh, read_ahead=bool(upstream.rules.last_event_id))
     try:
         await upstream.open()
-        nursery.start_soon(_read, upstream, fanout, done, name="trio_sse reader")
+        return EventStream(nursery, Reader(upstream, fanout), fanout)
     except BaseException:
         await upstream.aclose()
         raise
-    return EventStream(upstream, fanout, done)
-
-
-async def _read(upstream: Upstream, fanout: Fanout, done: trio.Event) -> None:
-    failure = None
-    try:
-        with fanout.reader_scope:
-            failure = await upstream.run(fanout, fanout.wait_wanted)
-    except BaseException:
-        message = "the stream's reader was cancelled; keep its nursery open while it has consumers"
-        fanout.end(ConnectionLost(message), log_if_unseen=False)
-        raise
-    finally:
-        done.set()
-    if fanout.hung_up and not failure:
-        upstream.state = "closed"
-    fanout.end(failure)

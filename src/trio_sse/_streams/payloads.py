@@ -1,16 +1,16 @@
 """The payloads of an open response, for code that wants strings and no task of ours."""
 
-from typing import NoReturn
-
 import httpx
 import trio
 
-from .._http.body import Body, close_shielded, open_body
-from .._http.checks import check
 from .._wire.decoders import BLANKS, Decoder, JsonLinesDecoder, SseDecoder
 from .._wire.event import Event
-from .._wire.reader import CONTINUE, EventReader, Flow
-from .channel import BatchedChannel, Supply
+from .._wire.reader import CONTINUE, Flow
+from .buffer import Buffer
+from .channel import BufferedChannel
+from .errors import Ending, as_failure
+from .reader import Reader
+from .upstream import GivenUpstream
 
 
 def sse_events(response: httpx.Response) -> "Payloads":
@@ -29,68 +29,65 @@ def json_lines_events(response: httpx.Response) -> "Payloads":
     return Payloads(response, JsonLinesDecoder())
 
 
-class Payloads(BatchedChannel[str]):
+class Payloads(BufferedChannel[str]):
     """A closable async iterator of payload strings."""
 
     def __init__(self, response: httpx.Response, decoder: Decoder) -> None:
-        self._puller = _Puller(response, decoder)
-        super().__init__(self._puller)
+        self._upstream = GivenUpstream(response, decoder)
+        super().__init__(_PayloadBuffer(self._upstream))
 
     async def aclose(self) -> None:
         """Close the response, even when cancelled."""
-        self._ready.clear()
-        await self._puller.finish(trio.ClosedResourceError("this iterator was closed"))
+        self._buffer.close()
+        await self._upstream.aclose()
         await trio.lowlevel.checkpoint()
 
 
-class _Puller(Supply[str]):
-    """Reads the response in the consumer's own task."""
+class _PayloadBuffer(Buffer[str]):
+    """It is its reader's sink, and a receiver that finds it empty runs that reader."""
 
-    def __init__(self, response: httpx.Response, decoder: Decoder) -> None:
+    def __init__(self, upstream: GivenUpstream) -> None:
         super().__init__()
-        self._reader = EventReader(self, decoder)
-        self._response = response
-        self._body: Body | None = None
-        self._end: Exception | None = None
+        self._reader = Reader(upstream, self)
         self._busy = False
 
-    def absorb(self, event: Event) -> Flow:
-        payload = event.data.strip(BLANKS)
-        if payload and payload != "[DONE]":
-            self.ready.append(payload)
+    def deliver(self, events: list[Event], size: int) -> Flow:
+        trimmed = [event.data.strip(BLANKS) for event in events]
+        if (
+            payloads := [data for data in trimmed if data and data != "[DONE]"]
+        ) and not self.closed:
+            self.put(payloads, size)
         return CONTINUE
 
-    def refill(self) -> bool:
-        return False
+    def has_room(self, size: int) -> bool:
+        return not self.ready
 
-    def raise_why_empty(self) -> NoReturn:
-        raise self._end or trio.WouldBlock
+    async def wait_for_room(self, size: int) -> None:
+        raise AssertionError("only a receiver that has taken everything reads")
 
-    async def wait(self) -> None:
-        if self._end:
-            await trio.lowlevel.checkpoint()
-            raise self._end
+    async def wait_for_item(self) -> None:
         if self._busy:
             raise trio.BusyResourceError("another task is reading this response")
+        if self.ready or self.ending:
+            return await super().wait_for_item()
         await trio.lowlevel.checkpoint_if_cancelled()
         self._busy = True
         try:
-            if self._body is None:
-                await check(self._response, self._reader.decoder)
-                self._body = open_body(self._response)
-            chunk = await self._body.receive_some()
-            if self._end:
-                return
-            if chunk:
-                self._reader.feed(chunk)
-            else:
-                self._reader.finish()
-                await self.finish(trio.EndOfChannel())
-        except Exception as error:
-            await self.finish(self._end or error)
+            await self._read()
         finally:
             self._busy = False
+        if not self.ready:
+            await super().wait_for_item()
 
-    async def finish(self, end: Exception) -> None:
-        self._end = end
-        await (self._body.aclose() if self._body else close_shielded(self._response))
+    async def _read(self) -> None:
+        upstream, ending = self._reader.upstream, Ending()
+        try:
+            if upstream.state == "connecting":
+                await upstream.open()
+            while await self._reader.advance():
+                if self.ready or self.closed:
+                    return
+        except Exception as error:
+            ending = Ending(as_failure(error))
+        self.ending = self.ending or ending
+        await upstream.aclose()

@@ -1,9 +1,10 @@
 """Snapshots."""
 
+from typing import Literal
+
 import attrs
 
-from .mailbox import Meter
-from .upstream import State, Upstream
+State = Literal["connecting", "open", "reconnecting", "ended", "failed", "closed"]
 
 
 @attrs.frozen(kw_only=True)
@@ -27,21 +28,8 @@ class StreamStatistics:
     consumers: int
     bytes_received: int
     events_received: int
+    events_skipped: int
+    """Repeats that a resumed response sent, which were not delivered again."""
     events_buffered: int
     """Summed over the consumers, as is `events_dropped`."""
     events_dropped: int
-
-
-def snapshot(
-    upstream: Upstream, meter: Meter, *, consumers: int, buffered: int, dropped: int
-) -> StreamStatistics:
-    return StreamStatistics(
-        state=upstream.state,
-        attempts=upstream.attempts,
-        last_error=upstream.last_error,
-        consumers=consumers,
-        bytes_received=meter.bytes_received,
-        events_received=meter.events_received,
-        events_buffered=buffered,
-        events_dropped=dropped,
-    )

@@ -1,25 +1,30 @@
 """What consumers hold: the stream, and subscriptions to it."""
 
 import contextlib
+from typing import TypeVar
 
 import httpx
 import trio
 
 from .._http.body import origin_of
+from .._http.errors import ConnectionLost
 from .._wire.event import Event
 from .._wire.reader import STOP, SinkT
+from .buffer import DEFAULT_BUFFER
 from .channel import ClosableChannel
+from .errors import Ending
 from .fanout import Consumer, Fanout, Overflow
-from .mailbox import DEFAULT_BUFFER
-from .statistics import StreamStatistics, SubscriptionStatistics, snapshot
-from .upstream import Upstream
+from .reader import Reader
+from .statistics import StreamStatistics, SubscriptionStatistics
+
+T = TypeVar("T")
 
 
 class Subscription(ClosableChannel[Event]):
     """One consumer's channel of events. Closing it, or dropping it unclosed, hangs up."""
 
-    def __init__(self, fanout: Fanout, consumer: Consumer) -> None:
-        super().__init__(consumer.mailbox)
+    def __init__(self, fanout: Fanout[Event], consumer: Consumer[Event]) -> None:
+        super().__init__(consumer)
         self._fanout = fanout
         self._consumer = consumer
 
@@ -30,33 +35,54 @@ class Subscription(ClosableChannel[Event]):
     def statistics(self) -> SubscriptionStatistics:
         """Return how many events wait in this subscription, and how many it has dropped."""
         return SubscriptionStatistics(
-            events_buffered=len(self._consumer.mailbox), events_dropped=self._consumer.dropped
+            events_buffered=len(self._consumer), events_dropped=self._consumer.dropped
         )
 
     def __del__(self) -> None:
-        if not self._consumer.mailbox.closed:
+        if not self._consumer.closed:
             self._when_dropped(self._fanout.leave, self._consumer)
 
 
-class EventStream(ClosableChannel[Event]):
-    """A channel of one stream's events, read either directly or through subscriptions.
+class ReadChannel(ClosableChannel[T]):
+    """The channel of a reader task, which it starts in `nursery`. The upstream is open."""
 
-    Reading starts at the first receive, so subscriptions made before it miss nothing.
-    """
-
-    def __init__(self, upstream: Upstream, fanout: Fanout, reader_done: trio.Event) -> None:
-        self._mailbox = fanout.direct_mailbox()
-        super().__init__(self._mailbox)
+    def __init__(self, nursery: trio.Nursery, reader: Reader, fanout: Fanout[T]) -> None:
+        super().__init__(fanout.direct)
         self._fanout = fanout
-        self._upstream = upstream
-        self._reader_done = reader_done
+        self._reader = reader
+        self._reader_done = trio.Event()
+        nursery.start_soon(_read, reader, fanout, self._reader_done, name="trio_sse reader")
 
     @property
     def response(self) -> httpx.Response:
         """The latest response. Raises `AttributeError` for a stream over plain bytes."""
-        if self._upstream.response is None:
+        if self._reader.upstream.response is None:
             raise AttributeError("this stream does not come from an HTTP response")
-        return self._upstream.response
+        return self._reader.upstream.response
+
+    def close(self) -> None:
+        """Hang up for every consumer, without waiting for the connection to close."""
+        self._fanout.close()
+
+    async def aclose(self) -> None:
+        """`close`, and wait until the connection is closed. It closes even when cancelled."""
+        self.close()
+        await self._reader_done.wait()
+
+    def __repr__(self) -> str:
+        upstream = self._reader.upstream
+        return f"<{type(self).__name__} from {origin_of(upstream.response)}, {upstream.state}>"
+
+    def __del__(self) -> None:
+        if self._fanout.is_direct is not False and not self._buffer.closed:
+            self._when_dropped(self._fanout.close)
+
+
+class EventStream(ReadChannel[Event]):
+    """A channel of one stream's events, read either directly or through subscriptions.
+
+    Nothing is delivered before the first receive, so subscriptions made before it miss nothing.
+    """
 
     def subscribe(
         self, *event_names: str, buffer: int = DEFAULT_BUFFER, overflow: Overflow = "wait"
@@ -68,7 +94,15 @@ class EventStream(ClosableChannel[Event]):
         this consumer after what it has buffered. Raises `RuntimeError` if the stream is being
         read directly, and `trio.ClosedResourceError` once its last consumer has left.
         """
-        return Subscription(self._fanout, self._fanout.subscribe(event_names, buffer, overflow))
+        if not all(isinstance(name, str) for name in event_names):
+            raise TypeError('event names must be strings, as in subscribe("delta", "done")')
+        names = frozenset(event_names)
+
+        def select(events: list[Event]) -> list[Event]:
+            return [event for event in events if event.event in names]
+
+        consumer = self._fanout.subscribe(select if names else None, buffer, overflow)
+        return Subscription(self._fanout, consumer)
 
     async def drain(self, sink: SinkT) -> SinkT:
         """Run `sink` as a subscriber until it stops or the stream ends, and return it.
@@ -79,33 +113,31 @@ class EventStream(ClosableChannel[Event]):
             async for event in events:
                 if sink.absorb(event) is STOP:
                     break
-        await trio.lowlevel.cancel_shielded_checkpoint()  # Lets the reader close the connection.
+        if self._fanout.hung_up:
+            await self._reader_done.wait()
         return sink
 
     def statistics(self) -> StreamStatistics:
         """Return a snapshot of the stream's state and counts."""
         consumers = self._fanout.consumers
-        return snapshot(
-            self._upstream,
-            self._fanout,
+        return self._reader.statistics(
             consumers=len(consumers),
-            buffered=sum(len(consumer.mailbox) for consumer in consumers),
-            dropped=self._fanout.events_dropped,
+            buffered=sum(map(len, consumers)),
+            dropped=self._fanout.dropped,
         )
 
-    def close(self) -> None:
-        """Hang up for every consumer, without waiting for the connection to close."""
-        self._mailbox.close()
-        self._fanout.close()
 
-    async def aclose(self) -> None:
-        """`close`, and wait until the connection is closed. It closes even when cancelled."""
-        self.close()
-        await self._reader_done.wait()
-
-    def __repr__(self) -> str:
-        return f"<EventStream from {origin_of(self._upstream.response)}, {self._upstream.state}>"
-
-    def __del__(self) -> None:
-        if self._fanout.direct is not False and not self._mailbox.closed:
-            self._when_dropped(self._fanout.close)
+async def _read(reader: Reader, fanout: Fanout[T], done: trio.Event) -> None:
+    ending = Ending()
+    try:
+        with fanout.reader_scope:
+            ending = await reader.run()
+    except BaseException:
+        message = "the stream's reader was cancelled; keep its nursery open while it has consumers"
+        ending = Ending(ConnectionLost(message), received=True)
+        raise
+    finally:
+        if fanout.hung_up and not ending.failure:
+            reader.upstream.state = "closed"
+        done.set()
+        fanout.end(ending)

@@ -1,95 +1,50 @@
-"""Where a stream's bytes come from, and the pump that moves them into a sink."""
+"""Where a stream's responses come from."""
 
 import abc
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
-from typing import Literal, Protocol
+from collections.abc import AsyncIterable
 
 import httpx
 
-from .._http.body import Body, IterableBody, open_body
+from .._http.body import Body, IterableBody, close_shielded
 from .._http.checks import check, framing_of
+from .._http.response import open_body
 from .._wire.decoders import Decoder, SseDecoder
-from .._wire.event import Event
-from .._wire.reader import EventReader, EventSink, Flow
-from .errors import as_failure
-
-State = Literal["connecting", "open", "reconnecting", "ended", "failed", "closed"]
-
-
-class Outlet(EventSink, Protocol):
-    """A sink that can hold the reader back."""
-
-    crowded: bool
-    bytes_received: int
-    events_received: int
-
-    def absorb_all(self, events: list[Event], /) -> Flow:
-        """Take the events of one read."""
-
-    async def make_room(self, size: int, *, in_hand: bool) -> None:
-        """Block until there is room for a read. Called only when `crowded`.
-
-        Either a read of `size` bytes is `in_hand`, or one like it is about to be made.
-        """
+from .._wire.errors import StreamError
+from .rules import Rules, Verdict
+from .statistics import State
 
 
 class Upstream(abc.ABC):
-    """Opened once, fed once, and closed whatever happened."""
+    """Opened once, reopened as its rules say, and closed whatever happened."""
 
-    def __init__(self) -> None:
+    def __init__(self, rules: Rules, decoder: Decoder | None) -> None:
+        self.rules = rules
+        self.decoder = decoder
         self.response: httpx.Response | None = None
+        self.body: Body | None = None
         self.state: State = "connecting"
         self.attempts = 0
         self.last_error: Exception | None = None
-        self._body: Body | None = None
 
     @abc.abstractmethod
     async def open(self) -> None:
-        """Return once there is a checked stream to read."""
+        """Return once there is a checked `body` to read, and a `decoder` for it."""
 
-    @abc.abstractmethod
-    async def feed(self, outlet: Outlet) -> None:
-        """Read into `outlet` until it stops or the stream ends; raise if the stream fails."""
+    async def reopen(self, cut: StreamError | None, verdict: Verdict) -> None:
+        """Like `open`, for the next response."""
+        raise NotImplementedError
 
-    async def run(self, outlet: Outlet, first: Callable[[], Awaitable[None]]) -> Exception | None:
-        """The life of a reader task: await `first`, feed, close. Returns the failure, if any."""
-        state: State = "closed"
-        try:
-            try:
-                await first()
-                await self.feed(outlet)
-            finally:
-                await self.aclose()
-            state = "ended"
-        except Exception as error:
-            state, self.last_error = "failed", as_failure(error)
-            return self.last_error
-        finally:
-            self.state = state
-        return None
+    def explain(self, cut: StreamError) -> StreamError:
+        """Return the error to report for what cut a response."""
+        return cut
 
     async def aclose(self) -> None:
-        await self._close_body()
+        await self.close_body()
 
-    async def _close_body(self) -> None:
-        body, self._body = self._body, None
+    async def close_body(self) -> None:
+        body, self.body = self.body, None
         if body:
             await body.aclose()
-
-    def _pump(self, sink: EventSink, decoder: Decoder, outlet: Outlet) -> Awaitable[Flow]:
-        return EventReader(sink, decoder).read(self._paced(outlet))
-
-    async def _paced(self, outlet: Outlet) -> AsyncIterator[bytes]:
-        assert self._body
-        receive_some = self._body.receive_some
-        while chunk := await receive_some():
-            if outlet.crowded:
-                await outlet.make_room(len(chunk), in_hand=True)
-            outlet.bytes_received += len(chunk)
-            yield chunk
-            if outlet.crowded:
-                size, chunk = len(chunk), b""
-                await outlet.make_room(size, in_hand=False)
 
 
 class GivenUpstream(Upstream):
@@ -98,13 +53,11 @@ class GivenUpstream(Upstream):
     def __init__(
         self, source: httpx.Response | AsyncIterable[bytes], decoder: Decoder | None
     ) -> None:
-        super().__init__()
+        super().__init__(Rules(), decoder)
         if isinstance(source, AsyncIterable):
-            self._body = IterableBody(source)
-            self.decoder = decoder or SseDecoder()
+            self.body, self.decoder = IterableBody(source), decoder or SseDecoder()
         elif hasattr(source, "aiter_raw"):
-            self.response = source
-            self.decoder = decoder or framing_of(source)
+            self.response, self.decoder = source, decoder or framing_of(source)
         else:
             raise TypeError(
                 f"expected an open response or an async iterable of bytes, not {type(source)}"
@@ -113,8 +66,10 @@ class GivenUpstream(Upstream):
     async def open(self) -> None:
         if self.response:
             await check(self.response, self.decoder)
-            self._body = open_body(self.response)
+            self.body = open_body(self.response)
         self.state = "open"
 
-    async def feed(self, outlet: Outlet) -> None:
-        await self._pump(outlet, self.decoder, outlet)
+    async def aclose(self) -> None:
+        if self.response and not self.body:
+            await close_shielded(self.response)
+        await super().aclose()

@@ -2,19 +2,18 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
-from typing import NoReturn, Unpack
+from typing import Unpack
 
 import httpx
 import trio
 
 from .._http.source import SourceLike, SourceOptions, as_source
-from .._streams.channel import ClosableChannel
-from .._streams.errors import log_unreceived
-from .._streams.mailbox import DEFAULT_BUFFER, Mailbox
+from .._streams.fanout import Fanout
 from .._streams.nursery import open_hidden_nursery
+from .._streams.stream import ReadChannel
 from ._dialect import Dialect
-from ._reply import Piece, Reply
-from ._request import ReplyUpstream
+from ._reply import Piece, Reply, ToolCall
+from ._request import ReplyReader
 
 
 async def collect(
@@ -30,11 +29,11 @@ async def collect(
     with the partial `.reply`. `reconnect` applies only before the first event. Cancelling closes
     the connection at once.
     """
-    upstream = _upstream(url_or_source, dialect, client, source_options)
-    if failure := await upstream.run(upstream.outlet, upstream.open):
-        raise failure
-    assert upstream.reply
-    return upstream.reply
+    reader = ReplyReader(as_source(url_or_source, source_options), client, _instance(dialect))
+    if (ending := await reader.run(reader.open)).failure:
+        ending.throw()
+    assert reader.reply
+    return reader.reply
 
 
 @contextlib.asynccontextmanager
@@ -50,68 +49,41 @@ async def open_reply(
     Entering blocks until the response is checked. A later failure is raised by a receive, after
     the pieces before it. Leaving early closes the connection at once.
     """
-    upstream = _upstream(url_or_source, dialect, client, source_options)
-    async with contextlib.aclosing(upstream), open_hidden_nursery() as nursery:
-        await upstream.open()
-        with contextlib.closing(ReplyStream(upstream)) as pieces:
-            nursery.start_soon(pieces._read, name="trio_sse reader")
+    source, fanout = as_source(url_or_source, source_options), Fanout(_weigh)
+    reader = ReplyReader(source, client, _instance(dialect), fanout)
+    async with open_hidden_nursery() as nursery:
+        try:
+            await reader.open()
+        except BaseException:
+            await reader.upstream.aclose()
+            raise
+        with contextlib.closing(ReplyStream(nursery, reader, fanout)) as pieces:
             yield pieces
 
 
-class ReplyStream(ClosableChannel[Piece]):
+class ReplyStream(ReadChannel[Piece]):
     """A channel of `Text`, `Reasoning` and, once each has all its arguments, `ToolCall`."""
 
-    def __init__(self, upstream: ReplyUpstream) -> None:
-        outlet = upstream.outlet
-        outlet.dialect.pieces = []
-        self._mailbox = outlet.mailbox = Mailbox[Piece](DEFAULT_BUFFER, outlet.room.unpark_all)
-        super().__init__(self._mailbox)
-        self._upstream = upstream
-        self._scope = trio.CancelScope()
-        self._failure: Exception | None = None
-        self._failure_seen = False
+    _reader: ReplyReader
 
-    @property
-    def response(self) -> httpx.Response:
-        """The provider's response, for its headers."""
-        assert self._upstream.response
-        return self._upstream.response
+    def __init__(self, nursery: trio.Nursery, reader: ReplyReader, fanout: Fanout[Piece]) -> None:
+        reader.dialect.pieces = []
+        super().__init__(nursery, reader, fanout)
+        fanout.start(fanout.direct)
 
     def result(self) -> Reply:
         """Return the whole reply, without blocking.
 
         Raises the stream's failure; or `Truncated`, with what has come, if called before the end.
         """
-        if self._failure:
-            self._raise_failure()
-        return self._upstream.reply or self._upstream.outlet.dialect.result()
-
-    def close(self) -> None:
-        """Hang up, without waiting for the connection to close."""
-        self._mailbox.close()
-        self._scope.cancel()
-        if self._failure and not self._failure_seen:
-            self._failure_seen = True
-            log_unreceived(self._failure)
-
-    async def _read(self) -> None:
-        with self._scope:
-            self._failure = await self._upstream.run(
-                self._upstream.outlet, trio.lowlevel.checkpoint
-            )
-            self._mailbox.end(self._raise_failure if self._failure else None)
-
-    def _raise_failure(self) -> NoReturn:
-        assert self._failure
-        self._failure_seen = True
-        raise self._failure
+        if (ending := self._fanout.ending) and ending.failure:
+            ending.throw()
+        return self._reader.reply or self._reader.dialect.result()
 
 
-def _upstream(
-    url_or_source: SourceLike,
-    dialect: Callable[[], Dialect] | Dialect,
-    client: httpx.AsyncClient | None,
-    options: SourceOptions,
-) -> ReplyUpstream:
-    instance = dialect if isinstance(dialect, Dialect) else dialect()
-    return ReplyUpstream(as_source(url_or_source, options), client, instance)
+def _instance(dialect: Callable[[], Dialect] | Dialect) -> Dialect:
+    return dialect if isinstance(dialect, Dialect) else dialect()
+
+
+def _weigh(pieces: list[Piece]) -> int:
+    return sum(len(p.raw_arguments if isinstance(p, ToolCall) else p.text) for p in pieces)

@@ -8,7 +8,7 @@ from typing import Any
 
 import trio
 
-from .._streams.channel import ITEMS_PER_TURN
+from .._streams.buffer import ITEMS_PER_TURN
 from .._wire import frames
 from .._wire.closing import close_iteration
 from .._wire.decoders import SseDecoder

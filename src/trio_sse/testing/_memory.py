@@ -48,7 +48,7 @@ class _ServerEnd(_End, trio.abc.Stream):
         await trio.lowlevel.checkpoint()
 
 
-class _ClientEnd(_End):
+class _ClientEnd(_End, Connection):
     _arrived: bytes | None = None
 
     async def wait_readable(self) -> None:

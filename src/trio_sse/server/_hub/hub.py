@@ -6,7 +6,7 @@ from typing import Any
 
 import trio
 
-from ..._streams.channel import ITEMS_PER_TURN
+from ..._streams.buffer import ITEMS_PER_TURN
 from ..._streams.nursery import open_hidden_nursery
 from ..._wire import frames
 from ..._wire.decoders import SseDecoder

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import trio
 
-from ..._streams.mailbox import MAX_BUFFER_SIZE
+from ..._streams.buffer import MAX_BUFFER_SIZE
 from .._body import Feed
 from .._outbox import Outbox
 from .._response import EventResponse

@@ -1,63 +1,62 @@
 """Subscribing from inside the process."""
 
 from collections.abc import Callable
-from typing import NoReturn, Self
+from typing import Self
 
 import trio
 from msgspec.structs import replace
 
+from ..._streams.buffer import MAX_BUFFER_SIZE, Buffer
 from ..._streams.channel import ClosableChannel
-from ..._streams.mailbox import MAX_BUFFER_SIZE, Mailbox
+from ..._streams.errors import Ending
 from ..._wire.decoders import SseDecoder
 from ..._wire.event import Event
 from .store import MAX_BACKLOG, Batch, Position
 from .subscriber import Sink, Subscriber
 
 
-class _Backlog(Mailbox[Event]):
+class _Backlog(Buffer[Event]):
     """History fills it only half-way, or joining the live feed would count as being slow."""
 
     def __init__(self) -> None:
+        super().__init__(MAX_BACKLOG)
         self._room = trio.lowlevel.ParkingLot()
-        super().__init__(MAX_BACKLOG, self._room.unpark)
 
-    def refill(self) -> bool:
+    def refill(self, wanted: int = 1) -> bool:
         if self._room:
             self._room.unpark()
-        return super().refill()
+        if not self.ready:
+            self._release(self._ready_size)
+        return super().refill(wanted)
 
     async def wait_half_empty(self) -> None:
-        while len(self) > MAX_BACKLOG // 2 or self._size > MAX_BUFFER_SIZE // 2:
+        while len(self) > MAX_BACKLOG // 2 or self.size > MAX_BUFFER_SIZE // 2:
             await self._room.park()
 
 
-class _MailboxSink:
+class _BufferSink:
     def __init__(self) -> None:
-        self.mailbox = _Backlog()
+        self.buffer = _Backlog()
 
     @property
     def full(self) -> bool:
-        return self.mailbox.full
+        return self.buffer.full
 
     def put(self, batch: Batch) -> None:
-        self.mailbox.put(batch.events, len(batch.frames))
+        self.buffer.put(batch.events, len(batch.frames))
 
     def put_gap(self, frame: bytes, id: str) -> None:
         (event,) = SseDecoder().push_bytes(frame)
-        self.mailbox.put([replace(event, id=event.id or id)], len(frame))
+        self.buffer.put([replace(event, id=event.id or id)], len(frame))
 
     def put_position(self, position: Position) -> None:
         """A channel has no way to say it."""
 
     async def wait_drained(self) -> None:
-        await self.mailbox.wait_half_empty()
+        await self.buffer.wait_half_empty()
 
     def end(self, why: Exception | None) -> None:
-        def raise_why() -> NoReturn:
-            assert why
-            raise why.with_traceback(None)
-
-        self.mailbox.end(raise_why if why else None)
+        self.buffer.end(Ending(why))
 
 
 class HubSubscription(ClosableChannel[Event]):
@@ -68,9 +67,8 @@ class HubSubscription(ClosableChannel[Event]):
     """
 
     def __init__(self, nursery: trio.Nursery, subscribe: Callable[[Sink], Subscriber]) -> None:
-        sink = _MailboxSink()
-        super().__init__(sink.mailbox)
-        self._mailbox = sink.mailbox
+        sink = _BufferSink()
+        super().__init__(sink.buffer)
         self._subscriber = subscribe(sink)
         nursery.start_soon(self._subscriber.run, name="trio_sse subscriber")
 
@@ -86,8 +84,8 @@ class HubSubscription(ClosableChannel[Event]):
     def close(self) -> None:
         """Unsubscribe, without blocking."""
         self._subscriber.end(None)
-        self._mailbox.close()
+        self._buffer.close()
 
     def __del__(self) -> None:
-        if not self._mailbox.closed:
+        if not self._buffer.closed:
             self._when_dropped(self._subscriber.end, None)

@@ -1,0 +1,115 @@
+"""One wait for all the sockets of a Trio run.
+
+Waking a task costs more than reading an event does. So a reader lends its socket and its step, and
+sleeps. One of the lenders, the leader, waits on a selector and runs the step of each ready socket.
+When it leaves, another takes over; the last to leave closes the selector.
+"""
+
+import contextvars
+import functools
+import selectors
+from collections import OrderedDict
+from collections.abc import Callable
+
+import trio
+
+Step = Callable[[], bool]
+"""Reads what has arrived, and returns whether to be called again. It never raises."""
+
+_INTERVAL = 0.001  # Between two looks, under load.
+_WINDOW = 0.01  # Over which the load is measured.
+
+_current = trio.lowlevel.RunVar["Poller | None"]("trio_sse poller", default=None)
+
+
+def current_poller() -> "Poller | None":
+    """Return this run's poller, to lend to at once; or None where there cannot be one."""
+    if (poller := _current.get()) is None and hasattr(selectors.DefaultSelector, "fileno"):
+        try:
+            _current.set(poller := Poller())
+        except OSError:  # Out of descriptors. The streams that have theirs can still be read.
+            return None
+    return poller
+
+
+class Poller:
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._lenders: OrderedDict[int, trio.Event] = OrderedDict()  # By descriptor.
+        self._leader: int | None = None
+        self._leading = trio.CancelScope()
+        # A mock clock may stand still.
+        self._may_rest = not hasattr(trio.lowlevel.current_clock(), "jump")
+        self._under_load = False
+        self._window_start = trio.current_time()
+        self._woken_by: set[int] = set()
+        self._saw_a_flood = False
+
+    @trio.lowlevel.enable_ki_protection
+    async def lend(self, fd: int, step: Step) -> None:
+        """Have `step` called whenever `fd` is readable, until it says no or `fd` is recalled."""
+        lenders, woken = self._lenders, trio.Event()
+        try:
+            in_our_context = functools.partial(contextvars.copy_context().run, step)
+            self._selector.register(fd, selectors.EVENT_READ, in_our_context)
+            lenders[fd] = woken
+            # Once this socket is closed, its number may be lent again by another task.
+            while lenders.get(fd) is woken:
+                if self._leader is None:
+                    await self._lead(fd)
+                else:
+                    lenders[fd] = woken = trio.Event() if woken.is_set() else woken
+                    await woken.wait()
+        finally:
+            if lenders.get(fd) is woken:
+                self.recall(fd)
+            self._hand_over()
+
+    def recall(self, fd: int) -> None:
+        """Stop polling `fd`, and wake its lender. This must come before closing it."""
+        if (woken := self._lenders.pop(fd, None)) is not None:
+            self._selector.unregister(fd)
+            woken.set()
+            if fd == self._leader:
+                self._leading.cancel()
+
+    def hurry(self) -> None:
+        """Learn of a large read. A flood must not wait for the next look."""
+        self._saw_a_flood, self._under_load = True, False
+
+    async def _lead(self, fd: int) -> None:
+        self._leader, self._leading = fd, trio.CancelScope()
+        try:
+            with self._leading:
+                while True:
+                    await trio.lowlevel.wait_readable(self._selector.fileno())
+                    while self._look() and self._under_load:  # noqa: ASYNC110
+                        # As a network card spaces its interrupts: a turn then serves many events.
+                        await trio.sleep(_INTERVAL)
+        finally:
+            self._leader = None
+
+    def _look(self) -> bool:
+        """Run the steps of the ready sockets, and return whether there were any."""
+        ready, lenders, woken_by = self._selector.select(0), self._lenders, self._woken_by
+        for (_, fd, _, step), _ in ready:
+            woken_by.add(fd)
+            if fd in lenders and not step():
+                self.recall(fd)
+        now = trio.current_time()
+        if (elapsed := now - self._window_start) >= _WINDOW:
+            busy = len(woken_by) > elapsed / _INTERVAL
+            self._under_load = busy and self._may_rest and not self._saw_a_flood
+            self._window_start, self._saw_a_flood = now, False
+            woken_by.clear()
+        return bool(ready)
+
+    def _hand_over(self) -> None:
+        if self._leader is not None:
+            return
+        if self._lenders:
+            next(iter(self._lenders.values())).set()
+        elif _current.get() is self:
+            _current.set(None)
+            trio.lowlevel.notify_closing(self._selector.fileno())
+            self._selector.close()
