@@ -7,7 +7,14 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import trio
-from trio.lowlevel import Abort, checkpoint, current_task, reschedule, wait_task_rescheduled
+from trio.lowlevel import (
+    Abort,
+    checkpoint,
+    checkpoint_if_cancelled,
+    current_task,
+    reschedule,
+    wait_task_rescheduled,
+)
 
 from .._wire.event import Event
 from .errors import Ending
@@ -128,6 +135,7 @@ class Buffer(Generic[T]):
                 await wait_task_rescheduled(lambda _: self._abort(task))
             while not (self.ready or self.refill()):
                 if self.ending:
+                    await checkpoint_if_cancelled()
                     self.ending.throw()
                 await self.wait_for_change()
         finally:

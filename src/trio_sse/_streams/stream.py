@@ -19,6 +19,8 @@ from .statistics import StreamStatistics, SubscriptionStatistics
 
 T = TypeVar("T")
 
+_CANCELLED = "the stream's reader was cancelled; keep its nursery open while it has consumers"
+
 
 class Subscription(ClosableChannel[Event]):
     """One consumer's channel of events. Closing it, or dropping it unclosed, hangs up."""
@@ -133,8 +135,8 @@ async def _read(reader: Reader, fanout: Fanout[T], done: trio.Event) -> None:
         with fanout.reader_scope:
             ending = await reader.run()
     except BaseException:
-        message = "the stream's reader was cancelled; keep its nursery open while it has consumers"
-        ending = Ending(ConnectionLost(message), received=True)
+        if not fanout.hung_up:
+            ending = Ending(ConnectionLost(_CANCELLED), received=True)
         raise
     finally:
         if fanout.hung_up and not ending.failure:

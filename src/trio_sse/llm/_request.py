@@ -130,6 +130,7 @@ class ReplyReader(Reader):
 
     async def _read(self) -> None:
         await super()._read()
+        await trio.lowlevel.checkpoint_if_cancelled()  # A reply that was hung up on has not failed.
         try:
             self.reply = self.dialect.result()
         except Truncated as truncated:
