@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import time
 
 import fastapi
 import h2.connection
@@ -283,8 +284,8 @@ async def test_pings_come_only_when_idle(autojump_clock):
             await send.send(delta("a"))
 
     writes = await call(EventResponse(source))
-    assert [time for time, data in writes if data.startswith(b":")] == [35, 50]
-    assert [time for time, data in writes if b"delta" in data] == [10, 20, 60]
+    assert [at for at, data in writes if data.startswith(b":")] == [35, 50]
+    assert [at for at, data in writes if b"delta" in data] == [10, 20, 60]
 
 
 async def test_frames_that_are_ready_together_go_out_together(autojump_clock):
@@ -294,6 +295,39 @@ async def test_frames_that_are_ready_together_go_out_together(autojump_clock):
         await trio.sleep(1)
 
     assert await call(EventResponse(source)) == [(0, delta("a") * 20), (1, done({}))]
+
+
+async def test_a_producer_that_computes_without_awaiting_does_not_hold_its_frames_up():
+    async def source(send):
+        for n in range(6):
+            time.sleep(0.006)  # noqa: ASYNC251
+            await send.send(delta("a"))
+            behind.append(n + 1 - sum(written))
+
+    async def send(message):
+        for _ in range(3):  # As Hypercorn's writes do.
+            await trio.lowlevel.checkpoint()
+        written.append(message.get("body", b"").count(b"delta"))
+
+    behind, written = [], []
+    await EventResponse(source)({"type": "http", "method": "GET"}, trio.sleep_forever, send)
+    assert min(behind) == 0
+
+
+@pytest.mark.parametrize("through_a_channel", [False, True])
+async def test_a_burst_on_a_hub_goes_out_in_one_write(through_a_channel, autojump_clock):
+    async def publish():
+        await trio.sleep(1)
+        for _ in range(50):
+            if through_a_channel:
+                await trio.lowlevel.checkpoint()
+            await hub.publish("t", Event("a"))
+        await hub.finish("t")
+
+    async with open_hub() as hub, trio.open_nursery() as nursery:
+        nursery.start_soon(publish)
+        writes = await call(hub.response("t"))
+    assert [data.count(b"data: a") for _, data in writes if b"data: a" in data] == [50]
 
 
 async def test_send_timeout_cancels_the_producer_under_a_shielded_write(autojump_clock):

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from tests.support import data_of
-from trio_sse import Event, done, open_stream
+from trio_sse import Event, done, open_client, open_stream
 from trio_sse.testing import Cut, ScriptedServer, Stall, Status, body_of
 
 
@@ -45,6 +45,19 @@ async def test_a_hang_up_just_before_the_block_ends_is_recorded():
     async with server.client() as client, client.stream("GET", server.url):
         pass
     assert server.requests[0].hung_up
+
+
+@pytest.mark.parametrize("secure", [False, True])
+async def test_on_a_port_only_a_client_that_left_before_the_block_ended_hung_up(secure, tls):
+    server = ScriptedServer([Stall()], [Stall()])
+    async with (
+        open_client(verify=tls.client) as client,
+        server.listen(ssl_context=tls.server if secure else None) as url,
+    ):
+        await client.send(client.build_request("GET", url), stream=True)
+        async with client.stream("GET", url):
+            pass
+    assert [request.hung_up for request in server.requests] == [False, True]
 
 
 def test_it_serves_a_client_that_is_not_ours(sse_live_server):

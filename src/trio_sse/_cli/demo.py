@@ -59,17 +59,17 @@ class _Counter:
         return Flow.Stop if self.counts.total() == _WORDS_SHOWN - 10 else Flow.Continue
 
 
-async def _read_words(events: Subscription, count: int, *, show: bool) -> float:
+async def _read_words(events: Subscription, count: int, show: bool, hang_ups: list[float]) -> None:
     async with events:
         for _ in range(count):
             word = (await events.receive()).json()["text"]
             if show:
                 print(word, end="\n  " if word.endswith(". ") else "", flush=True)
-        return trio.current_time()
+        hang_ups.append(trio.current_time())
 
 
 async def _demo() -> None:
-    origin, counter = _Origin(), _Counter()
+    origin, counter, hang_ups = _Origin(), _Counter(), list[float]()
     async with trio.open_nursery() as servers, open_client(trust_env=False) as client:
         listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
         await servers.start(trio.serve_listeners, origin.serve, listeners)
@@ -79,18 +79,18 @@ async def _demo() -> None:
         async with open_stream(url, client=client) as stream:
             early, live = stream.subscribe("delta"), stream.subscribe("delta")
             async with trio.open_nursery() as consumers:
-                consumers.start_soon(stream.drain, counter)
-                consumers.start_soon(lambda: _read_words(early, _WORDS_BEFORE_LEAVING, show=False))
-                await trio.lowlevel.checkpoint()  # The counter subscribes as its task starts.
-                hung_up_at = await _read_words(live, _WORDS_SHOWN, show=True)
+                consumers.start_soon(_read_words, early, _WORDS_BEFORE_LEAVING, False, hang_ups)
+                consumers.start_soon(_read_words, live, _WORDS_SHOWN, True, hang_ups)
+                await stream.drain(counter)  # It subscribes before those tasks can start.
             await origin.closed.wait()  # Still inside the block: the hang-up did this.
         servers.cancel_scope.cancel()
 
+    delay = origin.closed_at - hang_ups[-1]
     print(
         f"\n\nearly leaver  closed its subscription after {_WORDS_BEFORE_LEAVING} events\n"
         f"counter       answered Flow.Stop after {counter.counts['delta']} events\n"
         f"live view     hung up last, after {_WORDS_SHOWN} events\n"
-        f"origin        saw the connection close {(origin.closed_at - hung_up_at) * 1000:.1f} ms "
+        f"origin        saw the connection close {delay * 1000:.1f} ms "
         f"later, having sent {origin.words_sent} of {len(_ANSWER)} words"
     )
 

@@ -59,7 +59,7 @@ class Body:
         self._feed = feed
         self._ping = ping
         self._send_timeout = send_timeout
-        self._hypercorn = HypercornRequest.find()
+        self.hypercorn = HypercornRequest.find()
         self._shut_down_at = math.inf
         self._nap = trio.CancelScope()
 
@@ -67,20 +67,20 @@ class Body:
         return self
 
     async def __anext__(self) -> bytes:
-        if self._hypercorn and self._hypercorn.backed_up:
-            await self._hypercorn.drain()
+        if self.hypercorn and self.hypercorn.backed_up:
+            await self.hypercorn.drain()
         if frames := await self.outbox.take():
             return b"".join(frames)
-        if self._hypercorn:
-            await self._hypercorn.finish()
+        if self.hypercorn:
+            await self.hypercorn.finish()
         raise StopAsyncIteration
 
     def shut_down_by(self, deadline: float) -> None:
         self._shut_down_at = min(self._shut_down_at, deadline)
         self._nap.cancel()
 
-    async def _watch(self) -> None:
-        outbox, hypercorn = self.outbox, self._hypercorn
+    async def watch(self) -> None:
+        outbox, hypercorn = self.outbox, self.hypercorn
         patience, told_feed = self._send_timeout, False
         while True:
             now = trio.current_time()
@@ -110,9 +110,9 @@ class Body:
     async def _drop(self) -> None:
         logger.info("dropped a client that stopped reading")
         self.scope.cancel()
-        if self._hypercorn:
+        if self.hypercorn:
             with trio.CancelScope(shield=True):
-                await self._hypercorn.drop()
+                await self.hypercorn.drop()
 
 
 @contextlib.asynccontextmanager
@@ -135,14 +135,14 @@ async def open_body(
             body.scope.cancel()
 
     body, feed_ended = Body(outbox, feed, ping, send_timeout), trio.Event()
-    hypercorn = body._hypercorn
+    hypercorn = body.hypercorn
     _open_bodies.set(bodies := _open_bodies.get(set()))
     bodies.add(body)
     try:
         with body.scope, hypercorn.writing_at_once() if hypercorn else contextlib.nullcontext():
             async with open_hidden_nursery() as nursery:
                 nursery.start_soon(run_feed)
-                nursery.start_soon(body._watch)
+                nursery.start_soon(body.watch)
                 if wait_hang_up:
                     nursery.start_soon(listen, wait_hang_up)
                 yield body

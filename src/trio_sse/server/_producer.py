@@ -28,7 +28,6 @@ _MAY_BE_AN_END = re.compile(rb"event: ?(?:done|error)")
 _FRAME = re.compile(rb"(?:[^\r\n]++(?:\r\n|\r|\n))*+(?:\r\n|\r|\n)")
 _TO_WIND_DOWN = 1.0  # Seconds that a producer may run on after its own `done`.
 _LONG_TURN = 0.005  # A producer that computes for this long without awaiting is holding frames up.
-_TURNS_TO_WRITE = 8
 
 
 class Failure(Exception):
@@ -61,13 +60,10 @@ def as_frames(item: Item) -> bytes:
 class Sender(trio.abc.SendChannel[Item]):
     """The `send` that a producer is given. It takes an `Event`, or whole frames as bytes."""
 
-    def __init__(self, outbox: Outbox, *, done: bool) -> None:
+    def __init__(self, outbox: Outbox, producer: "Producer") -> None:
         self._outbox = outbox
-        self._owes_done = done
-        self._scope = trio.CancelScope()
+        self._producer = producer
         self._closed = False
-        self._sent_error = False
-        self._restricted = False  # By an error, a done or closing.
         self._unyielded = 0
         self._put_at = 0.0
 
@@ -86,9 +82,12 @@ class Sender(trio.abc.SendChannel[Item]):
         self._put(as_frames(value))
         held_up, self._put_at = was_waiting and now - self._put_at > _LONG_TURN, now
         self._unyielded += 1
-        if held_up or self._unyielded >= ITEMS_PER_TURN or self._restricted:
+        if held_up or self._unyielded >= ITEMS_PER_TURN or self._producer.is_ending:
             self._unyielded = 0
-            for _ in range(_TURNS_TO_WRITE if held_up else 1):
+            # See the write through, unless the client has yet to take the one before it.
+            give_up_at = now + _LONG_TURN if held_up and not outbox.writing else now
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            while (outbox.frames or outbox.writing) and time.monotonic() < give_up_at:
                 await trio.lowlevel.cancel_shielded_checkpoint()
 
     def send_nowait(self, value: Item) -> None:
@@ -99,14 +98,57 @@ class Sender(trio.abc.SendChannel[Item]):
 
     async def aclose(self) -> None:
         """Refuse further events, and checkpoint. The stream ends when the producer returns."""
-        self._closed = self._restricted = True
+        self._closed = True
         await trio.lowlevel.checkpoint()
 
     def _put(self, data: bytes) -> None:
-        if not (self._restricted or _MAY_BE_AN_END.search(data)):
-            return self._outbox.put(data)
         if self._closed:
             raise trio.ClosedResourceError("this sender was closed")
+        if self._producer.is_ending or _MAY_BE_AN_END.search(data):
+            self._producer.put_checked(data)
+        else:
+            self._outbox.put(data)
+
+
+class Producer:
+    """A feed from a user's source."""
+
+    resumable = False
+
+    def __init__(self, source: ProducerSource, outbox: Outbox, *, done: bool) -> None:
+        self.is_ending = False
+        """Whether the source has sent its own error or done."""
+        self._source = source
+        self._outbox = outbox
+        self._owes_done = done
+        self._scope = trio.CancelScope()
+        self._sent_error = False
+
+    async def run(self) -> None:
+        """Run the source to its end, and end the outbox. Only cancellation gets out."""
+        try:
+            result = None
+            with self._scope:
+                result = await _run(self._source, Sender(self._outbox, self))
+            if result is None or self._outbox.ended or not self._owes_done:
+                self._end(FAILED if self._sent_error else frames.done({}))
+            else:
+                self._end(frames.done(result))
+        except* Exception as group:
+            failures, others = group.split(Failure)
+            if others:
+                lone = others.exceptions[0] if len(others.exceptions) == 1 else others
+                logger.error("a stream's producer failed", exc_info=lone)
+            self._fail(str(first_leaf(failures)) if failures else _FIXED_TEXT)
+
+    def shut_down(self) -> None:
+        self._scope.cancel()
+        if self._owes_done:
+            self._fail("the server is shutting down")
+        self._outbox.end()
+
+    def put_checked(self, data: bytes) -> None:
+        """Queue frames that may be an error or a done, or may come after one."""
         for frame in _FRAME.findall(data):
             name = next((event.event for event in SseDecoder().push_bytes(frame)), None)
             if self._outbox.ended or (self._sent_error and name not in ("done", None)):
@@ -116,10 +158,10 @@ class Sender(trio.abc.SendChannel[Item]):
             self._outbox.put(frame)
             if name == "done":
                 self._outbox.end()
-                self._restricted = True
+                self.is_ending = True
                 self._scope.relative_deadline = _TO_WIND_DOWN
             elif name == "error" and self._owes_done:
-                self._sent_error = self._restricted = True
+                self._sent_error = self.is_ending = True
 
     def _fail(self, message: str) -> None:
         if not self._sent_error:
@@ -130,24 +172,6 @@ class Sender(trio.abc.SendChannel[Item]):
         if self._owes_done:
             self._outbox.put(done)
         self._outbox.end()
-
-
-async def produce(source: ProducerSource, sender: Sender) -> None:
-    """Run `source` to its end, and end the outbox. Only cancellation gets out."""
-    try:
-        result = None
-        with sender._scope:
-            result = await _run(source, sender)
-        if result is None or sender._outbox.ended or not sender._owes_done:
-            sender._end(FAILED if sender._sent_error else frames.done({}))
-        else:
-            sender._end(frames.done(result))
-    except* Exception as group:
-        failures, others = group.split(Failure)
-        if others:
-            lone = others.exceptions[0] if len(others.exceptions) == 1 else others
-            logger.error("a stream's producer failed", exc_info=lone)
-        sender._fail(str(first_leaf(failures)) if failures else _FIXED_TEXT)
 
 
 async def _run(source: Any, sender: Sender) -> Any:
@@ -169,22 +193,3 @@ def first_leaf(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
-
-
-class Producer:
-    """A response's feed from a user's source."""
-
-    resumable = False
-
-    def __init__(self, source: ProducerSource, outbox: Outbox, *, done: bool) -> None:
-        self._source = source
-        self._sender = Sender(outbox, done=done)
-
-    async def run(self) -> None:
-        await produce(self._source, self._sender)
-
-    def shut_down(self) -> None:
-        self._sender._scope.cancel()
-        if self._sender._owes_done:
-            self._sender._fail("the server is shutting down")
-        self._sender._outbox.end()

@@ -9,12 +9,12 @@ from quart.wrappers.response import ResponseBody
 
 from ._body import Feed, require_trio
 from ._outbox import Outbox
-from ._response import EventResponse, last_event_id_in, with_keep_alive
+from ._response import Responder, last_event_id_in, with_keep_alive
 
 
 class _QuartBody(ResponseBody):
-    def __init__(self, response: EventResponse, outbox: Outbox, feed: Feed) -> None:
-        self._body = response._open_body(outbox, feed)
+    def __init__(self, responder: Responder, outbox: Outbox, feed: Feed) -> None:
+        self._body = responder.open_body(outbox, feed)
         self._stack = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> AsyncIterable[bytes]:
@@ -24,10 +24,10 @@ class _QuartBody(ResponseBody):
         return await self._stack.__aexit__(*exc_info)
 
 
-def quart_response(response: EventResponse) -> quart.Response:
+def quart_response(responder: Responder) -> quart.Response:
     require_trio()
     scope = quart.request.scope
-    headers = with_keep_alive(response._headers, scope)
+    headers = with_keep_alive(responder.headers, scope)
     ours = quart.current_app.response_class(b"")
     ours.headers.clear()
     ours.headers.extend([(name.decode(), value.decode()) for name, value in headers])
@@ -37,13 +37,13 @@ def quart_response(response: EventResponse) -> quart.Response:
     @quart.after_this_request
     async def attach_body(final: Any) -> Any:
         outbox = Outbox()
-        feed = await response._open_feed(outbox, last_event_id_in(scope))
+        feed = await responder.open_feed(outbox, last_event_id_in(scope))
         if feed is None:
             ours.status_code = 204
         if feed is None or scope.get("method") == "HEAD" or final is not ours:
-            await response._skip_feed()
+            await responder.skip_feed()
         else:
-            ours.response = _QuartBody(response, outbox, feed)
+            ours.response = _QuartBody(responder, outbox, feed)
         return final
 
     return ours

@@ -1,5 +1,6 @@
 """The ASGI response."""
 
+import abc
 import math
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, MutableMapping
 from contextlib import AbstractAsyncContextManager
@@ -44,11 +45,29 @@ class EventResponse:
         headers: Mapping[str, str] | None = None,
     ) -> None:
         check_source(source)
-        self._source = source
-        self._done = done
-        self._configure(ping, send_timeout, headers)
+        self._responder: Responder = _SourceResponder(source, done, ping, send_timeout, headers)
 
-    def _configure(
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        """Serve one request, blocking until its stream ends. Raises `RuntimeError` off Trio."""
+        await self._responder.serve(scope, receive, send, self._responder.headers)
+
+    def starlette(self) -> "starlette.responses.Response":
+        """Return this as a response of Starlette's and FastAPI's own class."""
+        from ._starlette import StarletteResponse
+
+        return StarletteResponse(self._responder)
+
+    def quart(self) -> "quart.Response":
+        """Return this as a response of Quart's own class, with its time-out off. For a route."""
+        from ._quart import quart_response
+
+        return quart_response(self._responder)
+
+
+class Responder(abc.ABC):
+    """What is behind an `EventResponse`, and what the frameworks' adapters drive."""
+
+    def __init__(
         self, ping: float | None, send_timeout: float | None, headers: Mapping[str, str] | None
     ) -> None:
         self._ping = math.inf if ping is None else ping
@@ -56,41 +75,25 @@ class EventResponse:
         if not (self._ping > 0 and self._send_timeout > 0):
             raise ValueError("ping and send_timeout must be seconds above zero, or None")
         given = [(name.lower(), value) for name, value in parse_headers(headers)]
-        self._headers = [
+        self.headers = [
             *(field for field in _USUAL_HEADERS if field[0] not in dict(given)),
             *given,
         ]
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        """Serve one request, blocking until its stream ends. Raises `RuntimeError` off Trio."""
-        await self._serve(scope, receive, send, self._headers)
-
-    def starlette(self) -> "starlette.responses.Response":
-        """Return this as a response of Starlette's and FastAPI's own class."""
-        from ._starlette import StarletteResponse
-
-        return StarletteResponse(self)
-
-    def quart(self) -> "quart.Response":
-        """Return this as a response of Quart's own class, with its time-out off. For a route."""
-        from ._quart import quart_response
-
-        return quart_response(self)
-
-    async def _open_feed(self, outbox: Outbox, last_event_id: str) -> Feed | None:
+    @abc.abstractmethod
+    async def open_feed(self, outbox: Outbox, last_event_id: str) -> Feed | None:
         """Start nothing yet. None says that this client has had everything."""
-        return Producer(self._source, outbox, done=self._done)
 
-    async def _skip_feed(self) -> None:
-        if isinstance(self._source, AsyncIterable):
-            await close_source(self._source)
+    @abc.abstractmethod
+    async def skip_feed(self) -> None:
+        """Release what a feed would have used, as there will be no body."""
 
-    def _open_body(
+    def open_body(
         self, outbox: Outbox, feed: Feed, wait_hang_up: Callable[[], Awaitable[None]] | None = None
     ) -> AbstractAsyncContextManager[Body]:
         return open_body(outbox, feed, self._ping, self._send_timeout, wait_hang_up)
 
-    async def _serve(
+    async def serve(
         self, scope: Message, receive: Receive, send: Send, headers: RawHeaders
     ) -> None:
         async def wait_hang_up() -> None:
@@ -104,14 +107,14 @@ class EventResponse:
                 await send({"type": f"lifespan.{stage}.complete"})
             return None
         outbox = Outbox()
-        feed = await self._open_feed(outbox, last_event_id_in(scope))
+        feed = await self.open_feed(outbox, last_event_id_in(scope))
         headers = with_keep_alive(headers, scope)
         start = {"type": "http.response.start", "status": 200 if feed else 204, "headers": headers}
         if feed is None or scope.get("method") == "HEAD":
-            await self._skip_feed()
+            await self.skip_feed()
             await send(start)
             return await send({"type": "http.response.body", "body": b"", "more_body": False})
-        async with self._open_body(outbox, feed, wait_hang_up) as body:
+        async with self.open_body(outbox, feed, wait_hang_up) as body:
             try:
                 await send(start)
                 async for data in body:
@@ -120,6 +123,20 @@ class EventResponse:
                 await send({"type": "http.response.body", "body": b"", "more_body": False})
             except OSError:  # How ASGI 2.4 reports a hang-up.
                 body.scope.cancel()
+
+
+class _SourceResponder(Responder):
+    def __init__(self, source: ProducerSource, done: bool, *settings: Any) -> None:
+        super().__init__(*settings)
+        self._source = source
+        self._done = done
+
+    async def open_feed(self, outbox: Outbox, last_event_id: str) -> Feed | None:
+        return Producer(self._source, outbox, done=self._done)
+
+    async def skip_feed(self) -> None:
+        if isinstance(self._source, AsyncIterable):
+            await close_source(self._source)
 
 
 def last_event_id_in(scope: Mapping[str, Any]) -> str:

@@ -3,20 +3,20 @@
 from starlette.responses import Response
 
 from .._wire.frames import CONTENT_TYPE
-from ._response import EventResponse, Message, Receive, Send
+from ._response import Message, Receive, Responder, Send
 
 
 class StarletteResponse(Response):
     media_type = CONTENT_TYPE
 
-    def __init__(self, response: EventResponse) -> None:
+    def __init__(self, responder: Responder) -> None:
         # Not Response.__init__, which would set a content-length.
         self.status_code = 200
         self.background = None
-        self.raw_headers = list(response._headers)
-        self._response = response
+        self.raw_headers = list(responder.headers)
+        self._responder = responder
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        await self._response._serve(scope, receive, send, self.raw_headers)
+        await self._responder.serve(scope, receive, send, self.raw_headers)
         if self.background is not None:
             await self.background()

@@ -33,7 +33,11 @@ class _End:
         self._receive.close()
 
 
-class _ServerEnd(_End, trio.abc.Stream):
+class ServerEnd(_End, trio.abc.Stream):
+    @property
+    def client_has_closed(self) -> bool:
+        return not self._receive.statistics().open_send_channels
+
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         await self._write(data)
 
@@ -83,5 +87,5 @@ class MemoryTransport(Transport):
         await trio.lowlevel.checkpoint()
         to_server, from_client = trio.open_memory_channel[bytes](_WRITES_IN_FLIGHT)
         to_client, from_server = trio.open_memory_channel[bytes](_WRITES_IN_FLIGHT)
-        self._accept(_ServerEnd(to_client, from_client))
+        self._accept(ServerEnd(to_client, from_client))
         return _ClientEnd(to_server, from_server)

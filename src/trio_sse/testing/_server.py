@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -15,10 +16,8 @@ import trio
 from .._http.client import open_client
 from .._http.errors import describe
 from .._streams.nursery import open_hidden_nursery
-from ._memory import MemoryTransport
+from ._memory import MemoryTransport, ServerEnd
 from ._script import Script, Step, play
-
-_TURNS_TO_NOTICE = 10  # For the server to record a hang-up that came as the block ended.
 
 
 @attrs.define(eq=False)
@@ -69,8 +68,6 @@ class ScriptedServer:
             transport = MemoryTransport(lambda stream: nursery.start_soon(self._serve, stream))
             async with open_client(transport=transport, **httpx_options) as client:
                 yield client
-            for _ in range(_TURNS_TO_NOTICE):
-                await trio.lowlevel.checkpoint()
 
     @contextlib.asynccontextmanager
     async def listen(
@@ -88,8 +85,6 @@ class ScriptedServer:
             for listener in listeners:
                 nursery.start_soon(self._accept, listener, nursery)
             yield self.url
-            for _ in range(_TURNS_TO_NOTICE):
-                await trio.lowlevel.checkpoint()
 
     @contextlib.contextmanager
     def listen_in_thread(self) -> Iterator[str]:
@@ -148,6 +143,7 @@ class ScriptedServer:
                     return
             nursery.cancel_scope.cancel()
 
+        hung_up = False
         try:
             async with open_hidden_nursery() as nursery:
                 with contextlib.suppress(trio.BrokenResourceError, httptools.HttpParserError):
@@ -155,11 +151,15 @@ class ScriptedServer:
                         for request in parser.feed(bytes(data)):
                             playing.append(request)
                             nursery.start_soon(respond, request, self._script_for(request))
-            for request in playing:
-                request.hung_up_at = trio.current_time()
-            self._changed.unpark_all()
+            hung_up = True
         finally:
-            await trio.aclose_forcefully(stream)
+            # The server's block may have ended before this task could read of a hang-up.
+            if playing and (hung_up or _client_has_closed(stream)):
+                for request in playing:
+                    request.hung_up_at = trio.current_time()
+                self._changed.unpark_all()
+            with trio.CancelScope(shield=True):  # Or `Cancelled` could displace a failed assertion.
+                await trio.aclose_forcefully(stream)
 
     def _script_for(self, request: Request) -> Script:
         index = len(self.requests)
@@ -174,6 +174,21 @@ class ScriptedServer:
             )
         script = self._scripts[min(index, len(self._scripts) - 1)]
         return script(request) if callable(script) else script
+
+
+def _client_has_closed(stream: Any) -> bool:
+    """Tell without waiting. It discards what the client has sent."""
+    if isinstance(stream, ServerEnd):
+        return stream.client_has_closed
+    tcp = (stream.transport_stream if isinstance(stream, trio.SSLStream) else stream).socket
+    try:
+        with socket.fromfd(tcp.fileno(), tcp.family, tcp.type) as plain:
+            plain.setblocking(False)
+            while plain.recv(2**16):
+                pass
+    except OSError as error:
+        return isinstance(error, ConnectionError)
+    return True
 
 
 class _RequestParser:

@@ -15,12 +15,12 @@ from ..._wire.event import Event
 from ..._wire.log import logger
 from .._body import require_trio
 from .._outbox import Outbox
-from .._producer import FAILED, Item, ProducerSource, Sender, as_frames, check_source, produce
+from .._producer import FAILED, Item, Producer, ProducerSource, as_frames, check_source
 from .._response import EventResponse
 from .dispatch import Dispatcher
 from .errors import HubUnavailable, TopicFinished
 from .memory import MemoryStore
-from .response import HubResponse
+from .response import HubResponder, HubResponse
 from .store import Draft, Store
 from .subscriber import Sink, Subscriber
 from .subscription import HubSubscription
@@ -105,7 +105,7 @@ class Hub:
         """
 
         async def produce_then_note() -> None:
-            await produce(source, Sender(outbox, done=True))
+            await Producer(source, outbox, done=True).run()
             produced.set()
 
         self._check_open(topic)
@@ -164,9 +164,10 @@ class Hub:
         """
         topics = _distinct(topics)
         _check_topics(topics)
-        return HubResponse(
+        responder = HubResponder(
             lambda id, sink: self._subscriber(topics, replay, id, sink), ping, send_timeout, headers
         )
+        return HubResponse(responder)
 
     def close(self) -> None:
         """End every subscription, without blocking and with no `done`, so that clients resume."""

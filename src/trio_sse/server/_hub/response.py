@@ -8,7 +8,7 @@ import trio
 from ..._streams.buffer import MAX_BUFFER_SIZE
 from .._body import Feed
 from .._outbox import Outbox
-from .._response import EventResponse
+from .._response import EventResponse, Responder
 from .store import MAX_BACKLOG, Batch, Position
 from .subscriber import Sink, Subscriber
 
@@ -57,6 +57,11 @@ class _HubFeed:
 
 
 class HubResponse(EventResponse):
+    def __init__(self, responder: "HubResponder") -> None:
+        self._responder = responder
+
+
+class HubResponder(Responder):
     def __init__(
         self,
         subscribe: Callable[[str, Sink], Subscriber],
@@ -64,10 +69,10 @@ class HubResponse(EventResponse):
         send_timeout: float | None,
         headers: Mapping[str, str] | None,
     ) -> None:
+        super().__init__(ping, send_timeout, headers)
         self._subscribe = subscribe
-        self._configure(ping, send_timeout, headers)
 
-    async def _open_feed(self, outbox: Outbox, last_event_id: str) -> Feed | None:
+    async def open_feed(self, outbox: Outbox, last_event_id: str) -> Feed | None:
         feed = _HubFeed(
             outbox, lambda sink: self._subscribe(last_event_id, sink), bool(last_event_id)
         )
@@ -76,5 +81,5 @@ class HubResponse(EventResponse):
                 return None
         return feed
 
-    async def _skip_feed(self) -> None:
+    async def skip_feed(self) -> None:
         """Nothing is open before the feed runs."""
