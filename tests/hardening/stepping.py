@@ -109,9 +109,9 @@ def leaving_no_generator():
     assert not [generator for generator in started if generator.ag_frame]
 
 
-async def sweep(scenario, kind):
+async def sweep(scenario, kind, seeds=SEEDS):
     """Run `scenario(trial)` with the cancellation one step later each time, until too late."""
-    for seed in SEEDS:
+    for seed in seeds:
         for steps in itertools.count():
             trial = Trial(kind, steps)
             trio.lowlevel.add_instrument(trial)

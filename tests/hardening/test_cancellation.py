@@ -34,8 +34,8 @@ def logs_nothing(caplog):
 
 
 @contextlib.asynccontextmanager
-async def served(trial, *scripts):
-    async with ScriptedServer(*scripts).client() as client, trial.leaving_no_task():
+async def served(way, trial, *scripts):
+    async with way.serve(*map(way.paced, scripts)) as client, trial.leaving_no_task():
         yield client
 
 
@@ -68,25 +68,25 @@ class Chunks:
 
 
 @both_kinds
-async def test_reading_directly_across_reconnections(kind, autojump_clock):
+async def test_reading_directly_across_reconnections(kind, way, autojump_clock):
     async def scenario(trial):
         seen = []
         first = [b"id: 1\ndata: a\n\nid: 2\ndata: b\n\nid: 3\nda", Cut()]
         last = [Event("c", id="3"), Event("d", id="4"), Stall()]
-        async with served(trial, first, [Status(503, OK.headers)], last) as client:
+        async with served(way, trial, first, [Status(503, OK.headers)], last) as client:
             with trial.block():
                 async with open_stream(URL, client=client) as stream:
                     await trial.read(stream, seen, 4)
         trial.check(data(seen), ABCD)
 
-    await sweep(scenario, kind)
+    await sweep(scenario, kind, way.seeds)
 
 
 @both_kinds
-async def test_subscriptions_and_a_sink(kind, autojump_clock):
+async def test_subscriptions_and_a_sink(kind, way, autojump_clock):
     async def scenario(trial):
         one, other, sink = [], [], Take(3)
-        async with served(trial, [OK, *CHUNKS]) as client:
+        async with served(way, trial, [OK, *CHUNKS]) as client:
             with trial.block():
                 async with open_stream(URL, client=client) as stream, trio.open_nursery() as tasks:
                     tasks.start_soon(trial.read, stream.subscribe(buffer=1), one)
@@ -96,7 +96,7 @@ async def test_subscriptions_and_a_sink(kind, autojump_clock):
         trial.check(data(other), ABCD)
         trial.check(sink.data, ABCD[:3])
 
-    await sweep(scenario, kind)
+    await sweep(scenario, kind, way.seeds)
 
 
 async def test_a_cancelled_drain_disturbs_no_other_consumer(autojump_clock):
@@ -112,19 +112,19 @@ async def test_a_cancelled_drain_disturbs_no_other_consumer(autojump_clock):
     await sweep(scenario, "block")
 
 
-async def test_start_stream(autojump_clock):
+async def test_start_stream(way, autojump_clock):
     async def scenario(trial):
         seen = []
-        async with served(trial, [*CHUNKS, Stall()]) as client, trio.open_nursery() as nursery:
+        async with served(way, trial, [*CHUNKS, Stall()]) as client, trio.open_nursery() as nursery:
             with trial.block():
                 async with await trio_sse.start_stream(nursery, URL, client=client) as stream:
                     await trial.read(stream, seen, 4)
         trial.check(data(seen), ABCD)
 
-    await sweep(scenario, "block")
+    await sweep(scenario, "block", way.seeds)
 
 
-async def test_a_consumer_outside_a_cancelled_nursery_is_told(autojump_clock):
+async def test_a_consumer_outside_a_cancelled_nursery_is_told(way, autojump_clock):
     async def consume(stream, seen):
         with contextlib.suppress(ConnectionLost):
             async for event in stream:
@@ -133,14 +133,14 @@ async def test_a_consumer_outside_a_cancelled_nursery_is_told(autojump_clock):
 
     async def scenario(trial):
         seen = []
-        async with served(trial, [OK, *CHUNKS]) as client, trio.open_nursery() as outside:
+        async with served(way, trial, [OK, *CHUNKS]) as client, trio.open_nursery() as outside:
             with trial.block():
                 async with trio.open_nursery() as nursery:
                     stream = await trio_sse.start_stream(nursery, URL, client=client)
                     outside.start_soon(consume, stream, seen)
         trial.check(seen, ABCD)
 
-    await sweep(scenario, "block")
+    await sweep(scenario, "block", way.seeds)
 
 
 @both_kinds
@@ -158,7 +158,7 @@ async def test_open_reader(kind, autojump_clock):
 
 
 @both_kinds
-async def test_open_streams(kind, autojump_clock):
+async def test_open_streams(kind, way, autojump_clock):
     async def scenario(trial):
         def again(key, error):
             merged.add(key, URL)
@@ -167,40 +167,40 @@ async def test_open_streams(kind, autojump_clock):
             return [*CHUNKS[:2], Cut()] if request.url.path == "/cut" else [OK, *CHUNKS]
 
         seen, sources = [], {"x": f"{URL}cut", "y": URL}
-        async with served(trial, script) as client:
+        async with served(way, trial, script) as client:
             with trial.block():
                 async with trio_sse.open_streams(sources, client=client, on_error=again) as merged:
                     await trial.read(merged, seen)
         for key, expected in {"x": ["a", "b", *ABCD], "y": ABCD}.items():
             trial.check([event.data for of, event in seen if of == key], expected)
 
-    await sweep(scenario, kind)
+    await sweep(scenario, kind, way.seeds)
 
 
 @both_kinds
-async def test_sse_events(kind, autojump_clock):
+async def test_sse_events(kind, way, autojump_clock):
     async def scenario(trial):
         seen = []
-        async with served(trial, [OK, *CHUNKS]) as client:
+        async with served(way, trial, [OK, *CHUNKS]) as client:
             with trial.block():
                 response = await client.send(client.build_request("GET", URL), stream=True)
                 async with trio_sse.sse_events(response) as payloads:
                     await trial.read(payloads, seen)
         trial.check(seen, ABCD)
 
-    await sweep(scenario, kind)
+    await sweep(scenario, kind, way.seeds)
 
 
-async def test_event_reader_over_a_response(autojump_clock):
+async def test_event_reader_over_a_response(way, autojump_clock):
     async def scenario(trial):
         sink = Take(3)
-        async with served(trial, [*CHUNKS, Stall()]) as client:
+        async with served(way, trial, [*CHUNKS, Stall()]) as client:
             with trial.block():
                 async with client.stream("GET", URL) as response:
                     await EventReader(sink).read(response.aiter_bytes())
         trial.check(sink.data, ABCD[:3])
 
-    await sweep(scenario, "block")
+    await sweep(scenario, "block", way.seeds)
 
 
 async def test_a_cancelled_request_leaves_the_client_usable():
@@ -215,28 +215,28 @@ async def test_a_cancelled_request_leaves_the_client_usable():
         await sweep(scenario, "block")
 
 
-async def test_collect(autojump_clock):
+async def test_collect(way, autojump_clock):
     async def scenario(trial):
-        async with served(trial, [Status(503, OK.headers)], REPLY) as client:
+        async with served(way, trial, [Status(503, OK.headers)], REPLY) as client:
             with trial.block():
                 reply = await llm.collect(URL, llm.OpenAIChat, client=client, reconnect=True)
                 assert reply.text == "a b c"
 
-    await sweep(scenario, "block")
+    await sweep(scenario, "block", way.seeds)
 
 
 @both_kinds
-async def test_open_reply(kind, autojump_clock):
+async def test_open_reply(kind, way, autojump_clock):
     async def scenario(trial):
         seen = []
-        async with served(trial, REPLY) as client:
+        async with served(way, trial, REPLY) as client:
             with trial.block():
                 async with llm.open_reply(URL, llm.OpenAIChat, client=client) as pieces:
                     await trial.read(pieces, seen)
                     assert pieces.result().text == "a b c"
         trial.check([piece.text for piece in seen], ["a", " b", " c"])
 
-    await sweep(scenario, kind)
+    await sweep(scenario, kind, way.seeds)
 
 
 async def serve(trial, response, hang_up):
@@ -261,7 +261,7 @@ async def serve(trial, response, hang_up):
 
 @pytest.mark.parametrize("hang_up", [False, True])
 @pytest.mark.parametrize("source", ["function", "generator", "relay"])
-async def test_event_response(source, hang_up, autojump_clock):
+async def test_event_response(source, hang_up, way, autojump_clock):
     async def generator():
         for text in "a", " b", " c":
             await trio.sleep(2)
@@ -273,14 +273,14 @@ async def test_event_response(source, hang_up, autojump_clock):
                 await send.send(frame)
 
     async def scenario(trial):
-        async with served(trial, REPLY) as client:
+        async with served(way, trial, REPLY) as client:
             relayed = relay(llm.open_reply(URL, llm.OpenAIChat, client=client))
             sources = {"function": function, "generator": generator(), "relay": relayed}
             events = await serve(trial, EventResponse(sources[source]), hang_up)
         texts = [event.json().get("text", event.event) for event in events]
         trial.check(texts, ["a", " b", " c", "done"])
 
-    await sweep(scenario, "block")
+    await sweep(scenario, "block", way.seeds)
 
 
 @both_kinds

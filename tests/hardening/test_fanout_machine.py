@@ -2,6 +2,9 @@
 
 import contextlib
 import itertools
+import socket
+import struct
+import sys
 
 import attrs
 import pytest
@@ -11,15 +14,25 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from tests.hardening.stepping import Driver, Receiver
-from trio_sse import ConnectionLost, Event, SlowConsumer, encode, open_reader
+from trio_sse import ConnectionLost, Event, SlowConsumer, encode, open_reader, open_stream
 
 POLICIES = "wait", "drop_oldest", "disconnect"
 
 
-class Socket:
+class Iterable:
+    """The stream's own task calls the step."""
+
+    joins_reads = False
+
     def __init__(self):
-        self.feed, self._reads = trio.open_memory_channel(1000)
+        self._feed, self._reads = trio.open_memory_channel(1000)
         self.closed = False
+
+    def open(self):
+        return open_reader(self)
+
+    def write(self, read):
+        self._feed.send_nowait(read)
 
     def __aiter__(self):
         return self
@@ -33,6 +46,42 @@ class Socket:
 
     async def aclose(self):
         self.closed = True
+
+
+class Loopback:
+    """The poller calls the step."""
+
+    joins_reads = True
+
+    @contextlib.asynccontextmanager
+    async def open(self):
+        async def answer():
+            await trio.lowlevel.wait_readable(listener)
+            self._peer = sockets.enter_context(listener.accept()[0])
+            self._peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await trio.lowlevel.wait_readable(self._peer)
+            self._peer.recv(4096)
+            self._peer.sendall(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
+
+        with contextlib.ExitStack() as sockets:
+            listener = sockets.enter_context(socket.create_server(("127.0.0.1", 0)))
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(answer)
+                async with open_stream(f"http://127.0.0.1:{listener.getsockname()[1]}") as stream:
+                    self._response = stream.response
+                    yield stream
+
+    @property
+    def closed(self):
+        return self._response.is_closed
+
+    def write(self, read):
+        if read is ConnectionLost:  # A reset, as a plain close ends this body cleanly.
+            self._peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        if not isinstance(read, list):
+            return self._peer.close()
+        with contextlib.suppress(ConnectionError):
+            self._peer.sendall(b"".join(map(encode, read)))
 
 
 @attrs.define(eq=False)
@@ -79,11 +128,12 @@ which = st.integers(0, 5)
 
 class FanOut(RuleBasedStateMachine):
     driver = None
+    make_socket = Iterable
 
     @initialize(seed=st.integers(0, 9))
     def open(self, seed):
-        self.socket = Socket()
-        self.driver = Driver(open_reader(self.socket), seed)
+        self.socket = self.make_socket()
+        self.driver = Driver(self.socket.open(), seed)
         self.numbers = itertools.count()
         self.consumers, self.unread = [], []
         self.started = self.hung_up = self.fed_the_end = False
@@ -154,7 +204,9 @@ class FanOut(RuleBasedStateMachine):
         self.settle()
 
     def arrive(self, read):
-        self.socket.feed.send_nowait(read)
+        self.socket.write(read)
+        if self.socket.joins_reads and self.unread and isinstance(read, list):
+            read = self.unread.pop() + read
         self.unread.append(read)
         self.settle()
 
@@ -186,5 +238,13 @@ class FanOut(RuleBasedStateMachine):
             assert statistics.events_dropped == consumer.dropped
 
 
+class FanOutOnThePoller(FanOut):
+    make_socket = Loopback
+
+
+TestFanOutOnThePoller = pytest.mark.skipif(
+    sys.platform != "linux", reason="loopback must deliver at once"
+)(FanOutOnThePoller.TestCase)
+TestFanOutOnThePoller.settings = settings(max_examples=80, stateful_step_count=30)
 TestFanOut = FanOut.TestCase
 TestFanOut.settings = settings(max_examples=80, stateful_step_count=30)

@@ -19,15 +19,15 @@ from trio_sse.testing import Raw, ScriptedServer, Stall, Status
 
 pytestmark = pytest.mark.timeout(60)
 
+URL = "http://scripted.test/"
 KIB, MIB = 2**10, 2**20
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n"
 
 
-async def read_all(*scripts, **options):
-    server = ScriptedServer(*scripts)
+async def read_all(way, *scripts):
     async with (
-        server.client() as client,
-        trio_sse.open_stream(server.url, client=client, **options) as stream,
+        way.serve(*map(way.paced, scripts)) as client,
+        trio_sse.open_stream(URL, client=client) as stream,
     ):
         return [event.data async for event in stream]
 
@@ -52,18 +52,17 @@ def in_reads(data, size):
     ],
     ids=["one line", "pretty", "many lines"],
 )
-async def test_an_event_of_640_mib(dialect, start, filler):
+async def test_an_event_of_640_mib(dialect, start, filler, way):
     read = filler * (256 * KIB // len(filler))
-    server = ScriptedServer(itertools.chain([start], itertools.repeat(read, 2560)))
-    async with server.client() as client:
+    async with way.serve(itertools.chain([start], itertools.repeat(read, 2560))) as client:
         with memory_below(100), pytest.raises(EventTooLarge):
-            await llm.collect(server.url, dialect, client=client)
+            await llm.collect(URL, dialect, client=client)
 
 
 @pytest.mark.parametrize("read_size", [1000, 256 * KIB])
 @pytest.mark.parametrize("times", [1, 10])
 @pytest.mark.parametrize("shape", ["one", "many", "1xx", "trailer"])
-async def test_headers_of_128_kib(shape, times, read_size):
+async def test_headers_of_128_kib(shape, times, read_size, way, autojump_clock):
     room = times * 128 * KIB - 100
     field, body = b"x: %b\r\n" % (b"y" * room), b"\r\ndata: a\n\n"
     chunked = b"transfer-encoding: chunked\r\n\r\n9\r\ndata: a\n\n\r\n0\r\n"
@@ -75,20 +74,22 @@ async def test_headers_of_128_kib(shape, times, read_size):
     }[shape]
     failure = ConnectionLost if shape == "trailer" else ConnectFailed
     with memory_below(16), raises_if(times > 1, failure):
-        assert await read_all(map(Raw, in_reads(response, read_size))) == ["a"]
+        assert await read_all(way, map(Raw, in_reads(response, read_size))) == ["a"]
 
 
 @pytest.mark.parametrize("times", [1, 10])
-async def test_an_error_body_of_64_kib(times):
+async def test_an_error_body_of_64_kib(times, way, autojump_clock):
     with memory_below(8), pytest.raises(BadStatus) as caught:
-        await read_all([Status(400, body=b"x" * times * 64 * KIB)])
+        await read_all(way, [Status(400, body=b"x" * times * 64 * KIB)])
     assert caught.value.body == b"x" * 64 * KIB
 
 
 @pytest.mark.parametrize("times", [1, 10])
-async def test_an_error_body_that_takes_a_second(times, autojump_clock):
-    with pytest.raises(BadStatus) as caught:
-        await read_all([Status(400), *[Stall(0.099), b"x"] * 10 * times])
+async def test_an_error_body_that_takes_a_second(times, way, autojump_clock):
+    async with way.serve([Status(400), *[Stall(0.099), b"x"] * 10 * times]) as client:
+        with pytest.raises(BadStatus) as caught:
+            async with trio_sse.open_stream(URL, client=client):
+                pass
     assert caught.value.body == b"x" * 10
     assert trio.current_time() <= 1
 
@@ -107,9 +108,11 @@ async def test_a_read_of_256_kib(times):
 
 
 @pytest.mark.parametrize("count", [20, 21, 200])
-async def test_20_redirects(count):
+async def test_20_redirects(count, way, autojump_clock):
     with raises_if(count > 20, ConnectFailed):
-        assert await read_all(*[[Status(302, {"location": "/"})]] * count, [Event("a")]) == ["a"]
+        assert await read_all(way, *[[Status(302, {"location": "/"})]] * count, [Event("a")]) == [
+            "a"
+        ]
 
 
 @pytest.mark.parametrize("times", [1, 10])
@@ -121,12 +124,11 @@ def test_inflating_64_kib_a_step(times):
 
 @pytest.mark.parametrize(("size", "limit"), [(1, 1024), (64 * KIB, 128)], ids=["events", "bytes"])
 @pytest.mark.parametrize("times", [1, 10])
-async def test_a_buffer_of_1024_events_or_8_mib(size, limit, times, autojump_clock):
+async def test_a_buffer_of_1024_events_or_8_mib(size, limit, times, way, autojump_clock):
     frame = trio_sse.encode(Event("x" * max(size - 8, 1)))
-    server = ScriptedServer(itertools.repeat(frame, limit * times))
     async with (
-        server.client() as client,
-        trio_sse.open_stream(server.url, client=client) as stream,
+        way.serve(way.paced(itertools.repeat(frame, limit * times))) as client,
+        trio_sse.open_stream(URL, client=client) as stream,
     ):
         idle, busy = stream.subscribe(overflow="drop_oldest"), stream.subscribe()
         with memory_below(12) if size > 1 else contextlib.nullcontext():

@@ -1,0 +1,84 @@
+"""Each private detail of another library that we lean on; docs/design.md lists them.
+
+The code does without them in silence, so these tests are what notices a change.
+"""
+
+import coredis
+import httpx
+import pytest
+import trio
+from hypercorn.events import RawData
+from hypercorn.protocol.events import EndBody
+
+from tests.hardening.stepping import leaving_no_generator
+from tests.support import Take, hypercorn
+from trio_sse import Event, EventReader, open_client, open_stream
+from trio_sse._http.exchange import exchange_of
+from trio_sse.server import EventResponse
+from trio_sse.server._hypercorn import HypercornRequest
+from trio_sse.testing import ScriptedServer, Stall
+
+
+async def test_the_collector_finds_the_generators_inside_httpxs(client):
+    with leaving_no_generator():
+        async with (
+            ScriptedServer([Event("a"), Stall()]).listen() as url,
+            client.stream("GET", url) as response,
+        ):
+            await EventReader(Take(1)).read(response.aiter_bytes())
+
+
+async def test_httpxs_own_wrapper_of_a_body_is_recognised():
+    async with (
+        ScriptedServer([Stall()]).listen() as url,
+        open_client() as client,
+        client.stream("GET", url) as response,
+    ):
+        assert exchange_of(response)
+
+
+async def test_httpx_names_the_location_header_when_it_is_invalid():
+    def redirect(request):
+        return httpx.Response(302, headers={"location": "http://localhost:x/"})
+
+    async with httpx.AsyncClient(transport=httpx.MockTransport(redirect)) as client:
+        with pytest.raises(httpx.RemoteProtocolError, match="location header"):
+            await client.get("http://localhost/")
+
+
+@pytest.mark.parametrize("http2", [False, True])
+async def test_hypercorns_connection_objects(http2):
+    async def app(scope, receive, send):
+        if scope["type"] == "http":
+            found.append(HypercornRequest.find())
+        await EventResponse(lambda send: trio.sleep_forever())(scope, receive, send)
+
+    found = []
+    async with (
+        hypercorn(app, graceful_timeout=7) as url,
+        open_client(http1=not http2, http2=http2) as client,
+        open_stream(url, client=client),
+    ):
+        (request,) = found
+        assert request, "the task that runs the application, or its objects, have changed"
+        assert (request.graceful_timeout, request.shutdown.is_set()) == (7, False)
+        assert isinstance(request._lock, trio.Lock)
+        assert isinstance(request._server.stream, trio.SocketStream)
+
+    assert (RawData(b"a").data, EndBody(1).stream_id) == (b"a", 1)
+    if http2:  # What `drain`, `finish` and `drop` use, where a missing name is suppressed.
+        protocol, buffer = request._protocol, request._buffer
+        assert isinstance(buffer.buffer, bytearray)
+        methods = [buffer.drain, buffer.close, protocol.stream_send, protocol._flush]
+        methods += [protocol.connection.reset_stream, protocol.priority.remove_stream]
+        assert all(map(callable, [*methods, request._stream.app_send]))
+
+
+async def test_coredis_builds_connections_that_hold_memory_streams():
+    connection = await coredis.ConnectionPool.from_url("redis://127.0.0.1")._construct_connection()
+    parts = [p for p in vars(connection).values() if type(p).__name__.startswith("MemoryObject")]
+    for part in parts:
+        part.close()
+    assert parts
+    for name in "create_request", "send_command", "push_messages", "usable":
+        assert hasattr(type(connection), name)
