@@ -26,11 +26,15 @@ class _Response(httpx.Response):
 
     @stream.setter
     def stream(self, stream: Any) -> None:
-        vars(self)["stream"] = stream
+        wrapped, vars(self)["stream"] = vars(self).get("stream"), stream
         if isinstance(stream, Exchange):
             self.extensions[_EXCHANGE] = stream
-        elif type(stream).__module__.split(".")[0] != "httpx" or type(stream) is httpx.ByteStream:
+        elif not (isinstance(wrapped, Exchange) and _is_httpxs_wrapper(stream)):
             self.extensions.pop(_EXCHANGE, None)
+
+
+def _is_httpxs_wrapper(stream: object) -> bool:
+    return type(stream).__module__.split(".")[0] == "httpx" and type(stream) is not httpx.ByteStream
 
 
 def exchange_of(response: httpx.Response) -> "Exchange | None":
@@ -84,6 +88,8 @@ class Exchange(httpx.AsyncByteStream):
         """As `Body.feed`. The cause of a `ConnectionLost` is the error that httpx would raise."""
         self._consume, self._read_at = consume, trio.current_time()
         try:
+            if self._raised:  # The cancellation of the last call came with it.
+                raise self._raised
             if self.parser.body:
                 self._step()
             lend = False  # A flood or a short body needs one wait, which is not worth a loan.

@@ -67,8 +67,9 @@ class MergedBuffer(Buffer[tuple[K, Event]]):
         self._wanting_budget = trio.lowlevel.ParkingLot()
 
     def accept(self, stream: StreamBuffer[K], events: list[Event], size: int) -> None:
-        if size <= _ALLOWANCE and self.size < READY_SIZE and not self._turns:
-            # Nobody is waiting for a turn, so a small read need not.
+        if size <= _ALLOWANCE and self.size < READY_SIZE and not (self._turns or self._finished):
+            # Nobody is waiting for a turn, so a small read need not. An ending waits for `ready`
+            # to be found empty, which it might never be.
             self.put([(stream.key, event) for event in events], size)
         else:
             stream.put(events, size)
@@ -130,7 +131,7 @@ class MergedBuffer(Buffer[tuple[K, Event]]):
                 self._finished[stream] = None
             elif stream.drained is not None:
                 stream.drained.set()
-        self.put(items, 0)
+        self.ready.extend(items)  # Not `put`, which may queue them where `refill` does not look.
 
     def _share_budget(self) -> None:
         if self._backlog < MAX_BUFFER_SIZE and self._wanting_budget:
