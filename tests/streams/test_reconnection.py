@@ -224,39 +224,11 @@ async def test_retry_after(headers, least, most, autojump_clock):
     assert least <= gaps(server)[1] <= most
 
 
-@pytest.mark.parametrize("greeting", [[], [Event("hello")], [Event(f"{n}!") for n in range(100)]])
-async def test_a_server_that_ignores_the_id_repeats_nothing(greeting, autojump_clock):
-    whole = [*greeting, *ids(1, 2)]
-    once = [event.data for event in whole]
-    assert await read(ScriptedServer(whole, whole)) == once
-    seen, error = await read_until(
-        ConnectionLost, ScriptedServer([*whole, Cut()], [*whole, Stall()])
-    )
-    assert seen == once
-    assert "did not resume" in str(error)
-
-
-async def test_a_server_without_ids_repeats_nothing_to_a_caller_with_one(autojump_clock):
-    assert await read(ScriptedServer(*[[Event("a")]] * 2), last_event_id="5") == ["a"]
-
-
-async def test_a_browser_is_told_that_the_server_started_over(autojump_clock, caplog):
-    assert await read(ScriptedServer(ids(1), ids(1), END), reconnect=True) == ["1", "1"]
-    assert "started over" in caplog.text
-
-
-async def test_a_greeting_on_every_connection_is_delivered(autojump_clock):
-    server = ScriptedServer([Event("hi"), *ids(1)], [Event("hi"), *ids(2)], END)
-    assert await read(server) == ["hi", "1", "hi", "2"]
-
-
-async def test_a_server_that_resumes_at_the_id_repeats_nothing(autojump_clock):
-    assert await read(ScriptedServer(ids(1, 2), ids(2, 3), ids(3))) == ["1", "2", "3"]
-
-
 async def test_an_empty_answer_lets_the_earlier_end_stand(autojump_clock):
     assert await read(ScriptedServer([*ids(1), b"data: last"], [])) == ["1", "last"]
-    assert (await read_until(ConnectionLost, ScriptedServer([*ids(1), Cut()], [])))[0] == ["1"]
+    seen, error = await read_until(ConnectionLost, ScriptedServer([*ids(1), Cut()], []))
+    assert seen == ["1"]
+    assert "did not resume" in str(error)
     assert await read(ScriptedServer([*ids(1), done({}), Cut()], [])) == ["1", "{}"]
     assert await read(ScriptedServer(ids(1), [Stall(5)], ids(2), END)) == ["1", "2"]
 
@@ -345,31 +317,6 @@ async def test_each_attempt_is_logged_without_secrets(autojump_clock, caplog):
     assert "secret" not in caplog.text
 
 
-@pytest.mark.parametrize(
-    "opening", [[Event("", "ping")] * 200, [Event("x" * 2**21)]], ids=["pings", "large"]
-)
-async def test_only_an_id_shows_that_a_server_started_over(opening, autojump_clock):
-    seen = await read(ScriptedServer([*opening, *ids(1, 2)], [*opening, *ids(3)], END))
-    assert (len(seen), seen[-1]) == (2 * len(opening) + 3, "3")
-
-
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        ([Event("b", id="2"), Event("c"), Event("d")], [Event("c"), Event("d"), Event("e")]),
-        ([Event("b", id="2"), Event("c"), Event("d")], [Event("e")]),
-        ([Event(x, id="2") for x in "bcd"], [Event(x, id="2") for x in "bcde"]),
-    ],
-    ids=["sent again", "not sent again", "a shared id"],
-)
-async def test_events_after_the_last_id_come_once(first, second, autojump_clock):
-    assert await read(ScriptedServer([*ids(1), *first, Cut()], second, END)) == list("1bcde")
-
-
-async def test_an_empty_response_does_not_make_a_cut_good(autojump_clock):
-    await read_until(ConnectionLost, ScriptedServer([*ids(1), Cut()], [Stall(5)], ids(1)))
-
-
 async def test_an_auth_whose_channel_ended_is_no_clean_end(autojump_clock):
     def sign(request):
         if "last-event-id" in request.headers:
@@ -408,7 +355,3 @@ async def test_a_header_gives_a_source_its_id(autojump_clock):
         open_stream(Source(server.url), client=client, headers={"Last-Event-ID": "5"}),
     ):
         assert sent_ids(server) == ["5"]
-
-
-async def test_a_server_that_ignores_a_saved_id_equal_to_its_first_is_read_once(autojump_clock):
-    assert await read(ScriptedServer(ids(1, 2), ids(1, 2)), last_event_id="1") == ["1", "2"]

@@ -9,59 +9,35 @@ from .._wire.event import Event
 FIRST, LAST = 128, 1024
 
 
-def _content(event: Event) -> int:
-    return hash((event.event, event.data))
-
-
 class History:
     def __init__(self) -> None:
         self.events = array("q")
         """Of the id, name and data of each event that has an id."""
+        self.forgotten = 0
+        """How many have been dropped from the middle of `events`."""
         self.contents = array("q")
         """Of the name and data of each event that brought no new id."""
         self.doubts = array("q")
-        """As `events`, of those that were delivered as possible repeats."""
-        self.forgotten = 0
-        self.first_id: str | None = None
+        """As `events`, of those that were delivered as possible repeats but may have been new."""
+        self.first_ids = array("q")
+        """Of the ids that the server set on the first events."""
         self.opening = 0
         """How many events came before the first id."""
-        self.replayable = FIRST
-        """How many of the first `events` a full replay must hold: not a response's greetings."""
-        self.newest: int | None = None
         self.last_id = ""
         self.with_last_id = 0
 
-    def add(self, events: list[Event]) -> None:
-        """Remember new events, whose ids were set by the response that brought them."""
-        if self.first_id is None:
-            for event in events:
-                if event.id:
-                    self.first_id = event.id
-                    break
-                self.opening += 1
-        self._remember(events)
-        if events[-1].id:
-            self.newest = self.events[-1]
-
-    def add_before_id(self, event: Event) -> None:
-        """Remember a new event that came before its response's first id."""
-        self.opening += self.first_id is None
-        self.replayable -= bool(event.id) and len(self.events) < FIRST
-        self.last_id = event.id
-        self._remember([event])
-
-    def add_doubt(self, event: Event) -> None:
-        if event.id and (key := hash(event)) not in self.doubts:
-            self.doubts.append(key)
-            del self.doubts[:-FIRST]
-
-    def opens_with(self, event: Event, position: int) -> bool:
-        """Whether the stream had this event at this position, before its first id."""
-        return position < min(self.opening, FIRST) and self.contents[position] == _content(event)
-
-    def _remember(self, events: list[Event]) -> None:
+    def add(self, events: list[Event], carried: bool = False) -> None:
+        """Remember new events. Their id is `carried` if an earlier response set it."""
         whole, contents = self.events, self.contents
-        last_id, count = self.last_id, self.with_last_id
+        if (room := FIRST - len(whole)) > 0 or not self.first_ids:
+            for event in events:
+                if event.id and not carried:
+                    self.first_ids.append(hash(event.id))
+                    if (room := room - 1) <= 0:
+                        break
+                elif not self.first_ids:
+                    self.opening += 1
+        last_id, count = events[0].id if carried else self.last_id, self.with_last_id
         for event in events:
             if id := event.id:
                 whole.append(hash(event))
@@ -77,46 +53,104 @@ class History:
         if len(contents) > FIRST + LAST:
             del contents[FIRST:-LAST]
 
+    def add_doubt(self, event: Event) -> None:
+        self.doubts.append(hash(event))
+        del self.doubts[:-LAST]
+
+    def opens_with(self, event: Event, position: int) -> bool:
+        """Whether this may be the event that the stream had at `position`, before its first id."""
+        return position < self.opening and (
+            position >= FIRST or self.contents[position] == _content(event)
+        )
+
+
+class _Tally:
+    """Hashes, each of which can be taken as often as it is there."""
+
+    def __init__(self, hashes: "array[int]") -> None:
+        # A sorted array takes a tenth of the memory of a set, and a quiet feed holds it for long.
+        self._hashes = array("q", sorted(hashes))
+        self.taken: Counter[int] = Counter()
+
+    def left(self, key: int) -> int:
+        return bisect_right(self._hashes, key) - bisect_left(self._hashes, key) - self.taken[key]
+
+    def take(self, key: int) -> bool:
+        if found := self.left(key) > 0:
+            self.taken[key] += 1
+        return found
+
 
 class Recall:
-    """A history as it stood when a response began, for matching that response against."""
+    """A history as it stood when a response began, for matching that response against.
+
+    Each `take_` method accounts for one delivery, so an event matches as often as it came.
+    """
 
     def __init__(self, history: History) -> None:
-        # Sorted arrays take a tenth of the memory of sets, and a quiet feed may hold them for long.
-        self._events = array("q", sorted(history.events))
-        self._contents = array("q", sorted(history.contents))
-        self._doubts = history.doubts[:]
-        self._newest = history.newest
-        self._matched: Counter[int] = Counter()
+        self._events = _Tally(history.events)
+        self._contents = _Tally(history.contents)
+        self._doubts = _Tally(history.doubts)
+        self._newest = history.events[-1] if history.events else 0
+        self._end_of_first = history.first_ids[-1] if history.first_ids else 0
         self._last_id = history.last_id
-        self._forgotten_of_last_id = history.with_last_id - LAST if history.forgotten else 0
-        self.forgotten = history.forgotten
-        self.matches = 0
-        self.caught_up = False
-        """Whether the newest event has been matched."""
+        self._forgotten_of_last_id = min(history.with_last_id - LAST, history.forgotten)
+        self._forgotten = history.forgotten
+        self.rewind()
+        # Until the response sets an id, it cannot be repeating the event that brought the last.
+        self._brought_last_id = 0
+        if 0 < history.with_last_id <= min(LAST, len(history.events)):
+            self._brought_last_id = history.events[-history.with_last_id]
+            self._events.take(self._brought_last_id)
 
-    def match(self, event: Event) -> bool:
-        """Whether `event` was delivered, and more often than this response has had it."""
-        key = hash(event)
-        unmatched = _count(self._events, key) - self._matched[key]
-        if unmatched:
-            self._matched[key] += 1
-            self.matches += 1
-            self.caught_up |= key == self._newest and unmatched == 1
-        return unmatched > 0
+    def rewind(self) -> None:
+        """Put back all that was taken."""
+        self._events.taken.clear()
+        self._doubts.taken.clear()
+        self._forgotten_taken = 0
+        self._is_past_the_first = False
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether the newest event has been taken."""
+        return not self._events.left(self._newest)
 
     def resembles(self, event: Event) -> bool:
-        """Whether an event with no id of its own may have been delivered."""
-        known = _count(self._contents, _content(event)) or _count(self._events, hash(event))
-        return bool(known) or self.doubts(event)
+        """Whether an event with no id of its own may have been delivered, under whatever id."""
+        return self._contents.left(_content(event)) > 0 or hash(event) == self._brought_last_id
 
     def doubts(self, event: Event) -> bool:
-        """Whether an event that did not `match` may have been delivered all the same."""
-        if event.id == self._last_id and self._forgotten_of_last_id > 0 and not self.caught_up:
-            self._forgotten_of_last_id -= 1
-            return True
-        return hash(event) in self._doubts
+        """Whether `take_doubt` would find `event`."""
+        return self._doubts.left(hash(event)) > 0
+
+    def take_repeat(self, event: Event) -> bool:
+        """Whether `event` was delivered."""
+        found = self._events.take(hash(event))
+        self._is_past_the_first |= found and hash(event.id) == self._end_of_first
+        return found
+
+    def take_doubt(self, event: Event) -> bool:
+        """Whether `event` has led an earlier response, as a possible repeat."""
+        return self._doubts.take(hash(event))
+
+    def take_from_last_id(self, event: Event) -> bool:
+        """Whether `event` may be one of more than are remembered that had the last id."""
+        found = event.id == self._last_id and self._forgotten_taken < self._forgotten_of_last_id
+        self._forgotten_taken += found
+        return found
+
+    def take_from_the_middle(self) -> bool:
+        """Whether a replay from the start has come to the events that were forgotten."""
+        found = (
+            self._is_past_the_first
+            and self._forgotten_taken < self._forgotten
+            and not self.caught_up
+            # Fewer were a snapshot. A replay may lack some too, such as pings.
+            and self._events.taken.total() >= FIRST // 2
+        )
+        self._forgotten_taken += found
+        return found
 
 
-def _count(hashes: "array[int]", key: int) -> int:
-    return bisect_right(hashes, key) - bisect_left(hashes, key)
+def _content(event: Event) -> int:
+    return hash((event.event, event.data))

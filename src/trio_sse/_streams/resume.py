@@ -9,10 +9,14 @@ Where the server's meaning cannot be told, the stream raises.
 
 The default mode must also tell a finished stream from a feed:
 
-3. The stream's first id on another event, or a replay of more than is remembered, is starting over.
+3. One of the stream's first ids on another event, or a replay of more than is remembered, is
+   starting over.
 4. After a clean end, a replay from the start that is still behind after 2 s is the job running
-   again, and ends the stream. Until then the opening events are held.
+   again, and ends the stream.
 5. A response with nothing new ends the stream, unless the server behaves like a feed.
+
+Rules 4 and 5 go by the clock, so possible repeats are held until they are settled: delivering one
+could leave the reader waiting for a slow consumer, and make a short response look like a long poll.
 """
 
 import enum
@@ -32,8 +36,9 @@ from .errors import StartedOver
 from .history import FIRST, LAST, History, Recall
 from .rules import ResponseEnd, Rules, Verdict
 
-_TO_CATCH_UP = 2.0
-_A_LONG_POLL = 1.0
+_REMEMBERED = FIRST + LAST
+_TO_CATCH_UP = 2.0  # Seconds.
+_A_LONG_POLL = 1.0  # Seconds.
 _SETTLED = 30.0  # Seconds connected that count as progress.
 _A_POLITE_RETRY = 100  # Milliseconds. A server that asks for less is backed off from.
 
@@ -41,10 +46,10 @@ _A_POLITE_RETRY = 100  # Milliseconds. A server that asks for less is backed off
 class Phase(enum.Enum):
     """How far a response has got."""
 
-    BEFORE_ID = enum.auto()
-    REPEATING = enum.auto()
+    BEFORE_ID = enum.auto()  # It has set no id, so nothing can be proved a repeat.
+    REPEATING = enum.auto()  # Remembered events are skipped.
     OVERLAPPING = enum.auto()  # Something was new, such as a ping, but no id has been.
-    LIVE = enum.auto()
+    LIVE = enum.auto()  # Everything is new.
 
 
 _LIVE = Phase.LIVE
@@ -57,14 +62,17 @@ class _Carried(str):
 class _Response:
     """What is known of the response that is being read."""
 
-    def __init__(self, phase: Phase) -> None:
+    def __init__(self, phase: Phase, may_hold: bool) -> None:
         self.phase = phase
         self.recall: Recall | None = None
+        self.may_hold = may_hold
         self.held: list[Event] = []
-        self.before_id = 0  # Events.
+        self.held_size = 0
+        self.greeting = 0  # How many of its leading events opened the stream too.
         self.repeated_id: str | None = None  # Of the latest event, if that was an old one.
         self.is_empty = True  # But for a greeting.
         self.has_news = False
+        self.has_surplus = False  # More of a possible repeat than followed the last id.
         self.started_over = False
         self.failure: StartedOver | None = None
 
@@ -98,18 +106,20 @@ class Resume(Rules):
         decoder.reset(_Carried(self._resume_from) if self._resume_from else "")
         decoder.retry = None
         fresh = self._is_first and not self._resume_from
-        self._response = _Response(_LIVE if fresh else Phase.BEFORE_ID)
+        may_hold = self._cautious and not self._is_feed
+        self._response = _Response(_LIVE if fresh else Phase.BEFORE_ID, may_hold)
 
     def screen(self, events: list[Event]) -> list[Event]:
         response = self._response
         assert response
         if response.phase is _LIVE:
             self._last, response.has_news = events[-1], True
-            # By default, a long stream with no id is never resumed, and hashing it would be waste.
-            if self._may_reconnect and (
-                events[-1].id or self._history.opening < FIRST + LAST or not self._cautious
-            ):
-                self._history.add(events)
+            if self._may_reconnect:
+                history = self._history
+                if events[-1].id or history.opening < _REMEMBERED or not self._cautious:
+                    history.add(events)
+                else:  # A long stream with no id is not resumed, so hashing it would be waste.
+                    history.opening += len(events)
             return events
 
         passed: list[Event] = []
@@ -126,85 +136,109 @@ class Resume(Rules):
     def expire(self) -> list[Event]:
         response = self._response
         assert response
-        self.hang_up = response.started_over and not (response.recall and response.recall.caught_up)
+        assert response.recall
+        caught_up = response.recall.caught_up or self.decoder.last_event_id == self._resume_from
+        self.hang_up = response.started_over and not caught_up and not self._cut
         return [] if self.hang_up else self._release(response)
 
     def judge(self, end: ResponseEnd) -> Verdict:
         response, cut = self._response, end.cut
         assert response
+        # If the stream ends with a replay from the start, its greeting was part of that.
+        is_replay = response.started_over or self.hang_up
+        held = self._release(response)
+        last = held[response.greeting :] if is_replay else held
         if self.hang_up:
-            return Verdict(failure=response.failure) if response.failure else self._finish([])
+            return Verdict(last, response.failure) if response.failure else self._finish(last)
         fragment = self._note_end(response, cut)
-        held, sent_retry = self._release(response), self.decoder.retry is not None
 
         if end.no_content or (not cut and self._said_done()):
-            return self._finish([] if response.started_over else held)
+            return self._finish(last)
         if not self._can_resume():
             return Verdict(held, cut) if cut else self._finish(held)
-        progress = response.has_news or end.seconds >= _SETTLED
+        moved_on = response.has_news or response.has_surplus
+        progress = moved_on or end.seconds >= _SETTLED
         long_poll = not cut and end.seconds >= _A_LONG_POLL
         paced = long_poll or (not cut and (self.retry or 0) >= _A_POLITE_RETRY)
         again = Verdict(held, again=True, reset_attempts=progress, reset_delay=progress or paced)
-        if cut or response.has_news or fragment or not self._cautious:
+        if cut or moved_on or fragment or not self._cautious:
             return again
 
-        if self._is_feed or (not response.started_over and (sent_retry or long_poll)):
+        if self._is_feed or (not is_replay and (long_poll or self.decoder.retry is not None)):
             again.reset_attempts = True
             return again
-        if self._cut and response.is_empty and not self._said_done():
+        if self._cut and response.is_empty:
             return Verdict(held, self._not_resumed())
-        return self._finish([] if response.started_over else held)
+        return self._finish(last)
 
-    # Events.
+    # Events. These return what is to be delivered now.
 
     def _before_id(self, event: Event, response: _Response, recall: Recall) -> list[Event]:
-        position, response.before_id = response.before_id, response.before_id + 1
-        if not recall.resembles(event):
-            self._history.add_before_id(event)
+        greets = response.is_empty and self._history.opens_with(event, response.greeting)
+        response.greeting += greets
+        response.is_empty = greets
+        is_old = greets or recall.take_repeat(event) or recall.take_from_last_id(event)
+        if not (is_old or recall.resembles(event)):
+            self._history.add([event], carried=True)
             return self._new(event, response)
-        self._history.add_doubt(event)
-        if not self._history.opens_with(event, position):
-            response.is_empty = False
-        elif len(response.held) == position and self._may_hold(response):
-            response.held.append(replace(event, redelivered=True))
-            return []
+        if not recall.take_doubt(event):
+            self._history.add_doubt(event)
+            response.has_surplus |= not is_old
         return self._possible_repeat(event, response)
 
     def _with_id(self, event: Event, response: _Response, recall: Recall) -> list[Event]:
-        response.is_empty = False
-        is_repeat, released = recall.match(event), []
+        from_the_start = False
         if response.phase is Phase.BEFORE_ID:
-            response.phase = Phase.REPEATING
-            if event.id != self._history.first_id:
-                released = self._release(response)
-            elif not (is_repeat or recall.doubts(event)):
-                if self._cautious:
-                    return self._give_up(response, "with other events under the same ids")
-                logger.warning("the server ignored Last-Event-ID and started over")
-            elif not event.id == self._source.last_event_id == self._resume_from:
-                response.started_over, response.has_news = True, False  # A greeting is no news.
-                self._may_hold(response)
+            from_the_start = hash(event.id) in self._history.first_ids[:1]
+            # What came before may belong to an earlier id than the one that it was given.
+            recall.rewind()
+            response.phase, response.is_empty, response.has_surplus = Phase.REPEATING, False, False
 
-        if is_repeat and response.phase is Phase.REPEATING:
-            self.events_skipped += 1
-            response.repeated_id = event.id
-            return released
-        if not (is_repeat or recall.doubts(event)):
-            if not self._has_outrun_the_history(response, recall):
-                return released + self._new_with_id(event, response)
+        if recall.take_repeat(event):
+            return self._repeat(event, response, from_the_start)
+        if recall.doubts(event) or (not event.id and recall.resembles(event)):
+            if event.id == self._resume_from:  # Its id shows that it was new after all.
+                self._history.add([event])
+                response.has_news = True
+        elif not recall.take_from_last_id(event):
+            if not (response.started_over and recall.take_from_the_middle()):
+                return self._unknown(event, response, recall, from_the_start)
             if self._cautious:
-                at_fault = self._cut or self._is_feed
+                at_fault = bool(self._cut) or self._is_feed
                 return self._give_up(response, "and replays more than is remembered", at_fault)
-            recall.forgotten -= 1
         response.repeated_id = event.id
-        return released + self._possible_repeat(event, response)
+        return self._possible_repeat(event, response)
 
-    def _new_with_id(self, event: Event, response: _Response) -> list[Event]:
+    def _repeat(self, event: Event, response: _Response, from_the_start: bool) -> list[Event]:
+        # To resume at the caller's saved id is not to start over.
+        if from_the_start and not event.id == self._source.last_event_id == self._resume_from:
+            response.started_over = True
+            if self._cautious and not (self._cut or self._is_feed):
+                self._start_timer()
+        if response.started_over and event.id != response.repeated_id:
+            response.has_news = False  # What came before was a greeting or a ping.
+        response.repeated_id = event.id
+        if response.phase is Phase.OVERLAPPING:
+            return self._possible_repeat(event, response)
+        self.events_skipped += 1
+        return []
+
+    def _unknown(
+        self, event: Event, response: _Response, recall: Recall, from_the_start: bool
+    ) -> list[Event]:
+        keeps_the_id, is_behind = event.id == response.repeated_id, not recall.caught_up
+        in_a_replay = response.started_over and is_behind and not keeps_the_id
+        if from_the_start or (in_a_replay and hash(event.id) in self._history.first_ids):
+            if self._cautious:
+                return self._give_up(response, "with other events under the same ids")
+            if from_the_start:
+                logger.warning("the server ignored Last-Event-ID and started over")
+                self._history = History()  # The old ids no longer prove anything.
         self._history.add([event])
-        if event.id == self._saved_id and event.id:
+        if event.id and event.id == self._saved_id:
             return self._new(replace(event, redelivered=True), response)
         self._saved_id = ""
-        if event.id == response.repeated_id != self._resume_from:
+        if keeps_the_id and (is_behind or event.id != self._resume_from):
             response.phase = Phase.OVERLAPPING
         else:
             response.phase, response.recall, response.repeated_id = _LIVE, None, None
@@ -215,24 +249,22 @@ class Resume(Rules):
         return [*self._release(response), event]
 
     def _possible_repeat(self, event: Event, response: _Response) -> list[Event]:
-        return [*self._release(response), replace(event, redelivered=True)]
+        response.held.append(replace(event, redelivered=True))
+        response.held_size += weigh([event])
+        if not response.may_hold or response.held_size >= MAX_BUFFER_SIZE:
+            return self._release(response)
+        self._start_timer()
+        return []
 
-    def _has_outrun_the_history(self, response: _Response, recall: Recall) -> bool:
-        past_the_first = response.started_over and recall.matches >= self._history.replayable
-        return past_the_first and recall.forgotten > 0 and not recall.caught_up
-
-    def _may_hold(self, response: _Response) -> bool:
-        """Whether this may be the job running again. If so, it has until the deadline to tell."""
-        if not self._cautious or self._is_first or self._cut or self._is_feed:
-            return False
-        self.deadline = min(self.deadline, self._clock() + _TO_CATCH_UP)
-        return weigh(response.held) < MAX_BUFFER_SIZE
+    def _start_timer(self) -> None:
+        seconds = _A_LONG_POLL if self._cut else _TO_CATCH_UP
+        self.deadline = min(self.deadline, self._clock() + seconds)
 
     def _release(self, response: _Response) -> list[Event]:
-        held, response.held, self.deadline = response.held, [], math.inf
+        held, response.held, response.may_hold, self.deadline = response.held, [], False, math.inf
         return held
 
-    def _give_up(self, response: _Response, how: str, at_fault: object = True) -> list[Event]:
+    def _give_up(self, response: _Response, how: str, at_fault: bool = True) -> list[Event]:
         self.hang_up = True
         if at_fault:
             response.failure = StartedOver(
@@ -259,9 +291,12 @@ class Resume(Rules):
         if not fragment:
             return False
         response.is_empty, known = False, self._unterminated
+        if known and (known.event, known.data) == (fragment.event, fragment.data):
+            return is_behind
         if not is_behind:
-            self._unterminated = replace(fragment, id=self._resume_from)
-        return is_behind or self._unterminated != known
+            may_be_old = response.phase is not _LIVE
+            self._unterminated = replace(fragment, id=self._resume_from, redelivered=may_be_old)
+        return True
 
     def _can_resume(self) -> bool:
         has_id = bool(self._resume_from) and isinstance(self.decoder, SseDecoder)
