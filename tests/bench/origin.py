@@ -4,6 +4,7 @@ import asyncio
 import collections
 import functools
 import json
+import random
 import ssl
 import sys
 import time
@@ -64,30 +65,37 @@ class Origin(asyncio.Protocol):
         self.transport.write(chunk(b"data: %r\n\n" % closes) + LAST_CHUNK)
         closes.clear()
 
-    def paced(self, shape, count, rate, streams, run):
-        """Send one event now, and the rest once all streams are open, evenly out of phase."""
+    def paced(self, shape, count, rate, streams, run, moments="bunches"):
+        """Send one event now, and the rest once all streams are open."""
         body = None if shape == "stamped" else chunks(shape, int(count))
         self.transport.write(body[0] if body else stamped())
         arrived[run].append(self.transport)
         if len(arrived[run]) == int(streams):
-            self.task = asyncio.create_task(pace(arrived.pop(run), body, int(count), float(rate)))
+            writes = pace(arrived.pop(run), body, int(count), float(rate), moments == "random")
+            self.task = asyncio.create_task(writes)
 
 
 def stamped():
     return chunk(b"data: %r\n\n" % time.monotonic())
 
 
-async def pace(transports, body, count, rate):
+async def pace(transports, body, count, rate, at_random):
+    """In bunches a millisecond apart, or each write at a random moment of its stream's period."""
     await asyncio.sleep(0.3)
-    start = time.monotonic()
+    start, generator, streams = time.monotonic(), random.Random(1), len(transports)
     for n in range(1, count):
-        for position, transport in enumerate(transports):
-            due = start + (n - 1 + position / len(transports)) / rate
-            if (early := due - time.monotonic()) > 0:
-                await asyncio.sleep(max(early, 0.001))
-            if not transport.is_closing():
+        phases = [generator.random() if at_random else k / streams for k in range(streams)]
+        for phase, position in sorted(zip(phases, range(streams), strict=True)):
+            if (early := start + (n - 1 + phase) / rate - time.monotonic()) > 0:
+                if at_random:
+                    time.sleep(early)  # noqa: ASYNC251 (the loop's timers tick in milliseconds)
+                else:
+                    await asyncio.sleep(max(early, 0.001))
+            if not (transport := transports[position]).is_closing():
                 frame = body[n] if body else stamped()
                 transport.write(frame + LAST_CHUNK if n == count - 1 else frame)
+            if at_random:
+                await asyncio.sleep(0)  # uvloop writes at the end of a turn.
 
 
 async def main(ca_file):

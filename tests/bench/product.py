@@ -64,7 +64,7 @@ def command(url):
         print(f"| {label} | {number(round(count / seconds, -3))} |")
 
 
-def tiny_cost(contender, url):
+def tiny_cost(contender, url, streams=2000):
     """Return the µs for each of many short streams, one after another on one client."""
     tally = Tally()
 
@@ -74,9 +74,9 @@ def tiny_cost(contender, url):
         started = time.process_time()
 
     started = None
-    run(contender, url, 1, tally.count, start, repeats=500)
-    assert tally.events == 500 * 2
-    return (time.process_time() - started) / 500 * 1e6
+    run(contender, url, 1, tally.count, start, repeats=streams)
+    assert tally.events == streams * 2
+    return (time.process_time() - started) / streams * 1e6
 
 
 def sizes(url):

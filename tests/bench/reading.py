@@ -10,6 +10,12 @@ from .shapes import SSE_SHAPES
 
 PEERS = ["ours", "launchdarkly", "httpx_sse", "httpx2"]
 COUNT = 100_000
+PACINGS = [
+    ("in bunches", "http", "bunches"),
+    ("in bunches, TLS", "https", "bunches"),
+    ("at random moments", "http", "random"),
+    ("at random moments, TLS", "https", "random"),
+]
 
 
 def cost(contender, url, streams, count):
@@ -28,13 +34,16 @@ def full_speed(url):
 
 def paced(url):
     heading("200 streams of 50 events a second: µs per event", *PEERS)
-    for label, scheme in ("plain", "http"), ("TLS", "https"):
+    for label, scheme, moments in PACINGS:
 
-        def one(peer, scheme=scheme):
-            streams = url("paced", scheme, shape="chat", count=150, rate=50, streams=200)
-            return measure(cost, peer, streams, 200, 150)
+        def one(peer, scheme=scheme, moments=moments):
+            return measure(cost, peer, slow_streams(url, scheme, moments), 200, 150)
 
         row(label, medians(one, PEERS))
+
+
+def slow_streams(url, scheme, moments):
+    return url("paced", scheme, shape="chat", count=150, rate=50, streams=200, moments=moments)
 
 
 async def subscribers_cost(url, subscribers):

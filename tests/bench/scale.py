@@ -11,7 +11,7 @@ import trio
 
 from .clients import run, tls
 from .harness import heading, measure, medians, number, row
-from .reading import PEERS, cost
+from .reading import PACINGS, PEERS, cost, slow_streams
 
 SCHEMES = [("plain", "http"), ("TLS", "https")]
 
@@ -95,14 +95,14 @@ async def merged_cost(url, streams, count):
 
 
 def merged(url):
-    heading("200 paced streams, merged for us and unmerged for the peers: µs per event", *PEERS[:3])
-    for label, scheme in SCHEMES:
+    heading("200 paced streams, merged for us and unmerged for the peers: µs per event", *PEERS[:2])
+    for label, scheme, moments in PACINGS:
 
-        def one(peer, scheme=scheme):
-            paced = url("paced", scheme, shape="chat", count=150, rate=50, streams=200)
+        def one(peer, scheme=scheme, moments=moments):
+            paced = slow_streams(url, scheme, moments)
             return measure(*((merged_cost,) if peer == "ours" else (cost, peer)), paced, 200, 150)
 
-        row(label, medians(one, PEERS[:3]))
+        row(label, medians(one, PEERS[:2]))
 
 
 def growth(url):
@@ -137,6 +137,16 @@ async def delivery_delays(url):
     return percentiles(delays[1000:])
 
 
+async def lone_delays(url):
+    import trio_sse
+
+    async with (
+        trio_sse.open_client(verify=tls()) as client,
+        trio_sse.open_stream(url, client=client) as stream,
+    ):
+        return percentiles([time.monotonic() - float(event.data) async for event in stream][1:])
+
+
 async def hang_up_delays(watched, closes):
     import trio_sse
 
@@ -157,6 +167,9 @@ def delays(url):
     heading("Delays, in ms", "median", "99th percentile")
     for label, scheme in SCHEMES:
         calls = {
+            "write to consumer, a lone stream of 200 events a second": lambda s=scheme: measure(
+                lone_delays, url("paced", s, shape="stamped", count=400, rate=200, streams=1)
+            ),
             "write to consumer, 1,000 streams of 10 events a second": lambda s=scheme: measure(
                 delivery_delays,
                 url("paced", s, shape="stamped", count=40, rate=10, streams=1000),

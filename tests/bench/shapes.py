@@ -3,6 +3,7 @@
 import json
 
 WORDS = ["The", " quick", " brown", " fox", " jumps", " over", " a", " lazy", " dog", ".\n"]
+SOME_NON_ASCII = [*WORDS, " café", " \u2014", " it\u2019s", *WORDS[:6], " 🙂"]
 
 
 def compact(value):
@@ -43,6 +44,10 @@ def non_ascii(n):
     return f"data: {chat_chunk({'content': f'こんにちは、мир 🙂 {n}'})}\n\n"
 
 
+def some_non_ascii(n):
+    return f"data: {chat_chunk({'content': SOME_NON_ASCII[n % 20]})}\n\n"
+
+
 def mixed(n):
     return (chat, named_crlf, multi_line)[n * n % 7 % 3](n) + ": ping\n\n" * (n % 20 == 0)
 
@@ -59,7 +64,7 @@ def ndjson(n):
     return chat_chunk({"content": WORDS[n % 10]}) + "\n"
 
 
-SSE_SHAPES = ["chat", "named_crlf", "large_with_id", "multi_line", "non_ascii"]
+SSE_SHAPES = ["chat", "some_non_ascii", "named_crlf", "large_with_id", "multi_line", "non_ascii"]
 
 
 def frames(shape, count):

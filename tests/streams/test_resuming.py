@@ -214,7 +214,6 @@ async def test_a_server_that_ignores_the_id_repeats_nothing(size, end, autojump_
     assert (await outcome(server)).split() == [*greeting.split(), "a", "b"]
 
 
-@pytest.mark.xfail(strict=True, reason="the reader reconnects while the buffer is still full")
 @pytest.mark.parametrize("seconds", [1.5, 3])
 async def test_a_long_poll_is_timed_whole_behind_a_full_buffer(seconds, autojump_clock):
     server = serve("hi a#1 |" + f"hi {seconds}s |" * 3 + "b#2 | 204")

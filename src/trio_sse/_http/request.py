@@ -13,6 +13,10 @@ from .stock import send_guarded
 
 MAX_REDIRECTS = 20
 
+Field = tuple[bytes, bytes]
+
+_EMPTY = httpx.ByteStream(b"")
+
 # All that a request keeps when it is redirected to another origin, besides our own headers.
 _BODY_HEADERS = {b"host", b"content-type", b"content-length", b"transfer-encoding"}
 _NOT_THE_CLIENTS = {b"accept-encoding", b"last-event-id"}
@@ -34,7 +38,7 @@ async def send(
     auth: dict[str, Any] = {} if source.auth is None else {"auth": source.auth}
     direct = isinstance(client, Client) and client.is_direct
     send_one: Any = client.send if direct else functools.partial(send_guarded, client)
-    home, left_home = _origin(request.url), False
+    home, left_home = request.url, False
     for _ in range(MAX_REDIRECTS + 1):
         try:
             response: httpx.Response = await send_one(
@@ -54,7 +58,7 @@ async def send(
             return response
         await close_shielded(response)
         request = response.next_request
-        if left_home := left_home or _origin(request.url) != home:
+        if left_home := left_home or _origin(request.url) != _origin(home):
             kept = [field for field in request.headers.raw if field[0].lower() in _BODY_HEADERS]
             request.headers = type(request.headers)([*kept, *ours.items()])
             auth = {"auth": None}
@@ -65,34 +69,53 @@ async def send(
 
 
 def _build(client: httpx.AsyncClient, source: Source, ours: dict[bytes, bytes]) -> httpx.Request:
-    url: Any = source.url if isinstance(client, httpx.AsyncClient) else str(source.url)
-    params: Any = None
-    if source.params or client.params:  # httpx would let either replace the URL's own query.
-        params = source.url.params.merge(source.params).multi_items()
-    timeout = {**client.timeout.as_dict(), "read": source.idle_timeout}
-    request = client.build_request(
-        source.method,
-        url,
-        params=params,
-        json=source.json,
-        content=source.content,
-        extensions={"timeout": timeout},
-    )
-    if not request.url.host:
-        raise ValueError("the URL must start with http:// or https://")
+    extensions = {"timeout": {**client.timeout.as_dict(), "read": source.idle_timeout}}
+    url, has_body = source.url, source.method != "GET" or source.has_body
+    if type(client) is Client and url.raw_host and not (has_body or client.cookies):
+        # There is nothing for httpx to add, and finding that out is a seventh of opening a stream.
+        fields = _merged([(b"Host", url.netloc), *client.headers.raw], ours, source)
+        request = httpx.Request("GET", url, headers=fields, stream=_EMPTY, extensions=extensions)
+        request.read()
+    else:
+        request = client.build_request(
+            source.method,
+            url if isinstance(client, httpx.AsyncClient) else str(url),
+            json=source.json,
+            content=source.content,
+            extensions=extensions,
+        )
+        if not request.url.host:
+            raise ValueError("the URL must start with http:// or https://")
+        request.headers = type(request.headers)(_merged(request.headers.raw, ours, source))
+    if source.params or client.params:
+        request.url = request.url.copy_with(query=_query(client, source))
+    return request
 
-    # Merged here, because httpx takes longer over it than over the rest of the request.
-    fields: dict[bytes, list[tuple[bytes, bytes]]] = {}
-    for field in request.headers.raw:
+
+def _merged(clients: list[Field], ours: dict[bytes, bytes], source: Source) -> list[Field]:
+    fields: dict[bytes, list[Field]] = {}
+    for field in clients:
         fields.setdefault(field[0].lower(), []).append(field)
+    del fields.get(b"host", [])[:-1]
     for name, value in ours.items():
         if name in _NOT_THE_CLIENTS or name not in fields or fields[name][0][1] == b"*/*":
             fields[name] = [(name, value)]
-    for name in dict.fromkeys(name.lower() for name, _ in source.headers):
+    for name in dict.fromkeys([name.lower() for name, _ in source.headers]):
         if name != b"last-event-id":  # The source has taken it as the place to start.
             fields[name] = [field for field in source.headers if field[0].lower() == name]
-    request.headers = type(request.headers)([field for same in fields.values() for field in same])
-    return request
+    return [field for same in fields.values() for field in same]
+
+
+def _query(client: httpx.AsyncClient, source: Source) -> bytes:
+    """Add to the URL's own query without touching it, as it may be signed. httpx would not."""
+    added = httpx.QueryParams(source.params)
+    defaults = [
+        (name, value)
+        for name, value in client.params.multi_items()
+        if name not in added and name not in source.url.params
+    ]
+    more = str(httpx.QueryParams([*defaults, *added.multi_items()])).encode()
+    return b"&".join(filter(None, [source.url.query, more]))
 
 
 def _is_bad_location(error: Exception) -> bool:

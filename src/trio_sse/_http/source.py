@@ -37,7 +37,9 @@ def _empty_if_none(id: str | None) -> str:
 
 
 def parse_headers(headers: Headers | None) -> tuple[tuple[bytes, bytes], ...]:
-    pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
+    if not headers:
+        return ()
+    pairs = headers.items() if isinstance(headers, Mapping) else headers
     parsed = []
     for pair in pairs:
         name, value = (part.encode() if isinstance(part, str) else part for part in pair)
@@ -89,7 +91,11 @@ class Source:
 
     @method.default
     def _post_if_there_is_a_body(self) -> str:
-        return "GET" if self.json is None and self.content is None else "POST"
+        return "POST" if self.has_body else "GET"
+
+    @property
+    def has_body(self) -> bool:
+        return self.json is not None or self.content is not None
 
     def __attrs_post_init__(self) -> None:
         if not TOKEN.fullmatch(self.method.encode()):

@@ -4,6 +4,7 @@ import math
 import sys
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Generic, TypeVar
 
 import trio
@@ -72,6 +73,7 @@ class Buffer(Generic[T]):
 
     # The sender's side.
 
+    @trio.lowlevel.enable_ki_protection
     def put(self, items: list[T], size: int) -> None:
         """Add `items`, which take `size` bytes."""
         ready = self.ready
@@ -89,8 +91,8 @@ class Buffer(Generic[T]):
         self.size += size
         self.full = len(ready) + self._queued >= self._capacity or self.size >= MAX_BUFFER_SIZE
         self.low_water = sys.maxsize
-        if self._waiting:
-            self.wake()
+        while self._waiting:
+            reschedule(self._waiting.pop())
 
     def end(self, ending: Ending) -> None:
         self.ending = ending
@@ -124,28 +126,37 @@ class Buffer(Generic[T]):
         return bool(self.ready)
 
     @trio.lowlevel.enable_ki_protection
-    async def wait_for_item(self) -> None:
-        """Checkpoint, and block until an item is ready; or raise how it all ended."""
+    async def receive(self, iterating: bool) -> T:
+        """Checkpoint, block until an item is ready and take it; or raise how it all ended."""
+        ready = self.ready
+        if iterating and len(ready) > self.low_water:
+            await checkpoint_if_cancelled()
+            return ready.popleft()
         self.receivers += 1
         try:
             if self.refill() or self.ending:
                 await checkpoint()
             else:  # As `wait_for_change`, but a slow stream's every event would pay for the call.
                 self._waiting.append(task := current_task())
-                await wait_task_rescheduled(lambda _: self._abort(task))
-            while not (self.ready or self.refill()):
-                if self.ending:
-                    await checkpoint_if_cancelled()
-                    self.ending.throw()
-                await self.wait_for_change()
+                await wait_task_rescheduled(partial(self._abort, task))
+            if not ready:
+                await self.wait_for_item(iterating)
         finally:
             self.receivers -= 1
+        return self.take() if self.full or len(ready) > 1 else ready.popleft()
+
+    async def wait_for_item(self, iterating: bool = False) -> None:
+        while not (self.ready or self.refill()):
+            if self.ending:
+                await checkpoint_if_cancelled()
+                self.ending.throw(iterating)
+            await self.wait_for_change()
 
     @trio.lowlevel.enable_ki_protection
     async def wait_for_change(self) -> None:
         # By hand, because a parking lot would add a tenth to the cost of a slow stream.
         self._waiting.append(task := current_task())
-        await wait_task_rescheduled(lambda _: self._abort(task))
+        await wait_task_rescheduled(partial(self._abort, task))
 
     def take(self) -> T:
         ready = self.ready
@@ -160,6 +171,28 @@ class Buffer(Generic[T]):
                     self.low_water, room_below if room_below <= len(ready) else 1, 1
                 )
         return item
+
+    async def receive_batch(self, limit: int, within: float) -> list[T]:
+        """Items stay in the buffer while this waits, so cancelling it loses none."""
+        self.receivers += 1
+        try:
+            await checkpoint()
+            await self.wait_for_item()
+            self.refill(limit)
+            while within and self._may_grow_to(limit):
+                with trio.move_on_after(within) as patience:
+                    while self._may_grow_to(limit):
+                        await self.wait_for_change()
+                        self.refill(limit)
+                if self.ready and patience.cancelled_caught:
+                    break
+                await self.wait_for_item()  # Another task may have taken them.
+        finally:
+            self.receivers -= 1
+        return self.take_up_to(limit)
+
+    def _may_grow_to(self, limit: int) -> bool:
+        return len(self.ready) < limit and not (self.full or self.ending)
 
     def take_up_to(self, limit: int) -> list[T]:
         """Take items that are ready."""
@@ -181,7 +214,7 @@ class Buffer(Generic[T]):
             self._receive.close()
         self.end(Ending(trio.ClosedResourceError("this channel was closed")))
 
-    def _abort(self, task: trio.lowlevel.Task) -> Abort:
+    def _abort(self, task: trio.lowlevel.Task, raise_cancel: object) -> Abort:
         self._waiting.remove(task)
         return Abort.SUCCEEDED
 

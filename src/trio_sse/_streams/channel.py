@@ -2,11 +2,11 @@
 
 import abc
 import contextlib
-from collections.abc import Callable
-from typing import Self, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, Self, TypeVar
 
 import trio
-from trio.lowlevel import checkpoint, checkpoint_if_cancelled
+from trio.lowlevel import checkpoint
 
 from .buffer import Buffer
 
@@ -25,8 +25,7 @@ class BufferedChannel(trio.abc.ReceiveChannel[T]):
         After the last item, raises `trio.EndOfChannel` or the stream's failure. Raises
         `trio.ClosedResourceError` once closed. A cancelled call loses nothing.
         """
-        await self._buffer.wait_for_item()
-        return self._buffer.take()
+        return await self._buffer.receive(False)
 
     def receive_nowait(self) -> T:
         """Like `receive`, but raises `trio.WouldBlock` where that would block."""
@@ -37,26 +36,22 @@ class BufferedChannel(trio.abc.ReceiveChannel[T]):
             buffer.ending.throw()
         raise trio.WouldBlock
 
-    async def receive_batch(self, limit: int) -> list[T]:
-        """Like `receive`, but returns all that has arrived, up to `limit` items."""
-        await self._buffer.wait_for_item()
-        self._buffer.refill(limit)
-        return self._buffer.take_up_to(limit)
+    async def receive_batch(self, limit: int, within: float = 0) -> list[T]:
+        """Wait for one item, and then up to `within` seconds for more; return at most `limit`.
+
+        It returns sooner when the buffer is full. A cancelled call loses nothing, and the end or
+        a failure is raised, as by `receive`, only after the items before it have been returned.
+        """
+        if not (limit >= 1 and within >= 0):
+            raise ValueError("limit must be at least 1, and within must not be negative")
+        return await self._buffer.receive_batch(limit, within)
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> T:
+    def __anext__(self) -> Coroutine[Any, Any, T]:
         """Like `receive`, but while items are ready it yields to other tasks only every 32."""
-        buffer = self._buffer
-        if len(buffer.ready) > buffer.low_water:
-            await checkpoint_if_cancelled()
-            return buffer.ready.popleft()
-        try:
-            await buffer.wait_for_item()
-        except trio.EndOfChannel:
-            raise StopAsyncIteration from None
-        return buffer.take()
+        return self._buffer.receive(True)
 
 
 class ClosableChannel(BufferedChannel[T]):

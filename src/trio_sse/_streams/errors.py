@@ -27,10 +27,10 @@ class Ending:
         self.received = received
         self._traceback = failure.__traceback__ if failure else None
 
-    def throw(self) -> NoReturn:
+    def throw(self, iterating: bool = False) -> NoReturn:
         self.received = True
         if self.failure is None:
-            raise trio.EndOfChannel
+            raise StopAsyncIteration if iterating else trio.EndOfChannel
         raise self.failure.with_traceback(self._traceback)
 
     def log_if_unreceived(self) -> None:

@@ -193,10 +193,10 @@ class Fanout(Generic[T]):
 
     def _hang_up(self) -> None:
         self.hung_up, self._early = True, None
-        # Flow.Stop alone would wait for the next event, and a silent server sends none.
-        self.reader_scope.cancel()
         if self.ending:
             self.ending.log_if_unreceived()
+        else:  # Flow.Stop alone would wait for the next event, and a silent server sends none.
+            self.reader_scope.cancel()
 
 
 def _clock_stands_still() -> bool:

@@ -8,9 +8,10 @@ import trio
 
 from .._http.connection import MAX_READ_SIZE
 from .._http.errors import ConnectionLost
+from .._wire.decoders import Decoder
 from .._wire.errors import StreamError
 from .._wire.event import Event
-from .._wire.reader import CONTINUE, STOP, EventReader, Flow
+from .._wire.reader import CONTINUE, STOP, Flow
 from .buffer import weigh
 from .errors import Ending, as_failure
 from .nursery import open_hidden_nursery
@@ -18,6 +19,7 @@ from .rules import ResponseEnd
 from .statistics import State, StreamStatistics
 from .upstream import Upstream
 
+SMALL_READ = 4096  # Bytes that a sink takes whenever it has any room.
 _TWO_READS = 2 * MAX_READ_SIZE
 
 
@@ -40,11 +42,11 @@ class Reader:
         self.events_received = 0
         self._sink = sink
         self._rules = upstream.rules
-        self._events: EventReader[Reader] | None = None  # Of the current response.
+        self._decoder: Decoder | None = None  # While a response is being read.
         self._opened_at = 0.0
         self._unread = b""  # A read that the sink had no room for.
         self._bytes_received = 0
-        self._bytes_delivered = 0
+        self._unweighed = 0  # Bytes since the last event.
         self._flow = CONTINUE
         self._timer = math.inf  # When the task that keeps the rules' deadline will next look.
 
@@ -69,10 +71,10 @@ class Reader:
     async def advance(self) -> bool:
         """Read until the sink is full or a response ends. Return whether the stream goes on."""
         upstream, rules = self.upstream, self._rules
-        if self._events is None:
+        if self._decoder is None:
             assert upstream.decoder
             rules.begin(upstream.decoder)
-            self._events, self._opened_at = EventReader(self, upstream.decoder), trio.current_time()
+            self._decoder, self._opened_at = upstream.decoder, trio.current_time()
         cut: StreamError | None = None
         try:
             unread, self._unread = self._unread, b""
@@ -82,7 +84,7 @@ class Reader:
         if self._flow is STOP or not (ended or rules.hang_up):
             return self._flow is not STOP
 
-        self._events = None
+        self._decoder = None
         no_content = upstream.response is not None and upstream.response.status_code == 204
         verdict = rules.judge(ResponseEnd(cut, trio.current_time() - self._opened_at, no_content))
         self._deliver(verdict.events, weigh(verdict.events))
@@ -91,6 +93,8 @@ class Reader:
         if not verdict.again or self._flow is STOP:
             return False
         await upstream.close_body()
+        if not self._sink.has_room(0):  # Or the next response would be timed from too late.
+            await self._sink.wait_for_room(0)
         await upstream.reopen(cut, verdict)
         return True
 
@@ -107,20 +111,6 @@ class Reader:
             events_dropped=dropped,
         )
 
-    # The reader is its `EventReader`'s sink.
-
-    def absorb(self, event: Event) -> Flow:
-        return self.absorb_all([event])
-
-    def absorb_all(self, events: list[Event]) -> Flow:
-        size = self._bytes_received - self._bytes_delivered
-        self._bytes_delivered = self._bytes_received
-        if events := self._rules.screen(events):
-            self.events_received += len(events)
-            # Far more bytes than one read were a large event, or else mostly pings.
-            self._flow = self._sink.deliver(events, size if size <= _TWO_READS else weigh(events))
-        return STOP if self._rules.hang_up else self._flow
-
     async def _read(self) -> None:
         sink = self._sink
         while True:
@@ -133,16 +123,24 @@ class Reader:
 
     def _consume(self, chunk: bytes) -> bool:
         """The rest of the step, after HTTP: decode a read, and give its events to the sink."""
-        sink = self._sink
-        if not sink.has_room(len(chunk)):
+        sink, rules, decoder, size = self._sink, self._rules, self._decoder, len(chunk)
+        assert decoder
+        if size > SMALL_READ and not sink.has_room(size):
             self._unread = chunk
             return False
-        self._bytes_received += len(chunk)
-        return (
-            self._events.feed(chunk) is CONTINUE  # type: ignore[union-attr]
-            and sink.has_room(0)
-            and self._rules.deadline >= self._timer
-        )
+        self._bytes_received += size
+        self._unweighed += size
+        if events := decoder.push_bytes(chunk):
+            size, self._unweighed = self._unweighed, 0
+            if events := rules.screen(events):
+                self.events_received += len(events)
+                # Far more bytes than one read were a large event, or else mostly pings.
+                self._flow = sink.deliver(events, size if size <= _TWO_READS else weigh(events))
+            if self._flow is STOP or rules.hang_up:
+                return False
+            if decoder.failure:
+                raise decoder.failure
+        return sink.has_room(0) and rules.deadline >= self._timer
 
     def _feed(self) -> Awaitable[bool]:
         assert self.upstream.body

@@ -37,6 +37,8 @@ from .history import FIRST, LAST, History, Recall
 from .rules import ResponseEnd, Rules, Verdict
 
 _REMEMBERED = FIRST + LAST
+_HASHED_TOGETHER = 16
+_SMALL = 512  # Characters.
 _TO_CATCH_UP = 2.0  # Seconds.
 _A_LONG_POLL = 1.0  # Seconds.
 _SETTLED = 30.0  # Seconds connected that count as progress.
@@ -85,6 +87,7 @@ class Resume(Rules):
         self._may_reconnect = bool(source.reconnect) or (self._cautious and source.method == "GET")
         self._resume_from = self._saved_id = source.last_event_id
         self._history = History()
+        self._recent: list[Event] = []  # New, and not yet in the history.
         self._response: _Response | None = None
         self._last: Event | None = None
         self._unterminated: Event | None = None  # Delivered if nothing new follows it.
@@ -113,13 +116,11 @@ class Resume(Rules):
         response = self._response
         assert response
         if response.phase is _LIVE:
-            self._last, response.has_news = events[-1], True
-            if self._may_reconnect:
-                history = self._history
-                if events[-1].id or history.opening < _REMEMBERED or not self._cautious:
-                    history.add(events)
-                else:  # A long stream with no id is not resumed, so hashing it would be waste.
-                    history.opening += len(events)
+            # A slow stream's small events are hashed many at a time, which costs a quarter.
+            recent = self._recent
+            recent += events
+            if len(events) > 1 or len(recent) >= _HASHED_TOGETHER or len(events[0].data) > _SMALL:
+                self._remember(response)
             return events
 
         passed: list[Event] = []
@@ -144,6 +145,8 @@ class Resume(Rules):
     def judge(self, end: ResponseEnd) -> Verdict:
         response, cut = self._response, end.cut
         assert response
+        if self._recent:
+            self._remember(response)
         # If the stream ends with a replay from the start, its greeting was part of that.
         is_replay = response.started_over or self.hang_up
         held = self._release(response)
@@ -170,6 +173,16 @@ class Resume(Rules):
         if self._cut and response.is_empty:
             return Verdict(held, self._not_resumed())
         return self._finish(last)
+
+    def _remember(self, response: _Response) -> None:
+        events, history = self._recent, self._history
+        self._recent, self._last, response.has_news = [], events[-1], True
+        if not self._may_reconnect:
+            return
+        if events[-1].id or history.opening < _REMEMBERED or not self._cautious:
+            history.add(events)
+        else:  # A long stream with no id is not resumed, so hashing it would be waste.
+            history.opening += len(events)
 
     # Events. These return what is to be delivered now.
 

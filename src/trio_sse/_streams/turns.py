@@ -116,6 +116,9 @@ class MergedBuffer(Buffer[tuple[K, Event]]):
             self._share_budget()
         return bool(ready)
 
+    def _may_grow_to(self, limit: int) -> bool:
+        return not self._finished and super()._may_grow_to(limit)
+
     def _serve(self, count: int) -> None:
         turns, items = self._turns, list[tuple[K, Event]]()
         while turns and len(items) < count:

@@ -76,7 +76,7 @@ class Decoder(abc.ABC):
         last_event_id = self.last_event_id
         events = self.parse(self._lines.finish() + "\n")
         self.reset(last_event_id)
-        if self._any_too_large(events):
+        if events and self._any_too_large(events):
             raise EventTooLarge(self.max_event_size)
         # Where a framing finds two, the first may be an error that the second would hide.
         return replace(events[0], id=last_event_id, unterminated=True) if events else None
