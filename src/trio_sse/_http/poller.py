@@ -7,15 +7,18 @@ When it leaves, another takes over; the last to leave closes the selector.
 
 import contextvars
 import functools
+import select
 import selectors
 from collections import OrderedDict
 from collections.abc import Callable
 
 import trio
+from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
 Step = Callable[[], bool]
 """Reads what has arrived, and returns whether to be called again. It never raises."""
 
+_READABLE = getattr(select, "EPOLLIN", selectors.EVENT_READ)
 _INTERVAL = 0.001  # Between two looks, under load.
 _WINDOW = 0.01  # Over which the load is measured.
 
@@ -32,9 +35,17 @@ def current_poller() -> "Poller | None":
     return poller
 
 
+class _Selector(selectors.DefaultSelector):
+    """Any selector, with the interface of `select.epoll`, which is cheaper where it exists."""
+
+    def poll(self, timeout: float) -> list[tuple[int, int]]:
+        return [(key.fd, events) for key, events in self.select(timeout)]
+
+
 class Poller:
     def __init__(self) -> None:
-        self._selector = selectors.DefaultSelector()
+        self._selector = getattr(select, "epoll", _Selector)()
+        self._steps: dict[int, Step] = {}
         self._lenders: OrderedDict[int, trio.Event] = OrderedDict()  # By descriptor.
         self._leader: int | None = None
         self._leading = trio.CancelScope()
@@ -42,7 +53,7 @@ class Poller:
         self._may_rest = not hasattr(trio.lowlevel.current_clock(), "jump")
         self._under_load = False
         self._window_start = trio.current_time()
-        self._woken_by: set[int] = set()
+        self._woken_by: set[tuple[int, int]] = set()
         self._saw_a_flood = False
 
     @trio.lowlevel.enable_ki_protection
@@ -50,8 +61,8 @@ class Poller:
         """Have `step` called whenever `fd` is readable, until it says no or `fd` is recalled."""
         lenders, woken = self._lenders, trio.Event()
         try:
-            in_our_context = functools.partial(contextvars.copy_context().run, step)
-            self._selector.register(fd, selectors.EVENT_READ, in_our_context)
+            self._selector.register(fd, _READABLE)
+            self._steps[fd] = functools.partial(contextvars.copy_context().run, step)
             lenders[fd] = woken
             # Once this socket is closed, its number may be lent again by another task.
             while lenders.get(fd) is woken:
@@ -69,6 +80,7 @@ class Poller:
         """Stop polling `fd`, and wake its lender. This must come before closing it."""
         if (woken := self._lenders.pop(fd, None)) is not None:
             self._selector.unregister(fd)
+            del self._steps[fd]
             woken.set()
             if fd == self._leader:
                 self._leading.cancel()
@@ -83,19 +95,19 @@ class Poller:
             with self._leading:
                 while True:
                     await trio.lowlevel.wait_readable(self._selector.fileno())
-                    while self._look() and self._under_load:  # noqa: ASYNC110
+                    while self._look() and self._under_load:
                         # As a network card spaces its interrupts: a turn then serves many events.
-                        await trio.sleep(_INTERVAL)
+                        await _rest()
         finally:
             self._leader = None
 
     def _look(self) -> bool:
         """Run the steps of the ready sockets, and return whether there were any."""
-        ready, lenders, woken_by = self._selector.select(0), self._lenders, self._woken_by
-        for (_, fd, _, step), _ in ready:
-            woken_by.add(fd)
-            if fd in lenders and not step():
+        ready, steps, woken_by = self._selector.poll(0), self._steps, self._woken_by
+        for fd, _ in ready:
+            if fd in steps and not steps[fd]():
                 self.recall(fd)
+        woken_by.update(ready)
         now = trio.current_time()
         if (elapsed := now - self._window_start) >= _WINDOW:
             busy = len(woken_by) > elapsed / _INTERVAL
@@ -113,3 +125,16 @@ class Poller:
             _current.set(None)
             trio.lowlevel.notify_closing(self._selector.fileno())
             self._selector.close()
+
+
+async def _rest() -> None:
+    """`trio.sleep(_INTERVAL)`, without the cost of raising and catching `Cancelled`."""
+
+    def wake(raise_cancel: object) -> Abort:
+        reschedule(task)
+        return Abort.FAILED
+
+    task = current_task()
+    with trio.CancelScope(deadline=trio.current_time() + _INTERVAL):
+        await wait_task_rescheduled(wake)
+    await trio.lowlevel.checkpoint_if_cancelled()

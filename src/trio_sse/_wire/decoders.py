@@ -115,6 +115,7 @@ class SseDecoder(Decoder):
 
     _name = "message"
     _pending_id: str | None = None
+    _is_between_blocks = False
     _reads_before_next_run = 0
 
     def reset(self, last_event_id: str = "") -> None:
@@ -123,6 +124,11 @@ class SseDecoder(Decoder):
 
     def parse(self, text: str, try_run: bool = True) -> list[Event]:
         if len(text) < _SHORTEST_RUN:
+            line, _, rest = text.partition("\n")
+            if rest == "\n" and line[:6] == "data: " and self._is_between_blocks:
+                return [
+                    Event(line[6:], "message", self.last_event_id)
+                ]  # A slow stream's usual read.
             lines = text.split("\n")
         elif try_run:
             return self._parse_long(text)
@@ -165,6 +171,7 @@ class SseDecoder(Decoder):
             held += "\n".join(data).encode()
             held += b"\n"
         self._name, self._pending_id, self.last_event_id = name, pending_id, last_id
+        self._is_between_blocks = name == "message" and pending_id is None and not held
         return events
 
     def _parse_long(self, text: str) -> list[Event]:

@@ -14,7 +14,7 @@ _translate_line_ends = io.IncrementalNewlineDecoder(None, translate=True).decode
 
 
 class LineSplitter:
-    __slots__ = ("_after_cr", "_at_start", "_warned", "partial")
+    __slots__ = ("_after_cr", "_at_start", "_is_clear", "_warned", "partial")
 
     def __init__(self) -> None:
         self._warned = False
@@ -24,9 +24,20 @@ class LineSplitter:
         self.partial = bytearray()
         self._at_start = True
         self._after_cr = False
+        self._is_clear = False  # Whether nothing from earlier reads bears on the next.
 
     def split(self, chunk: bytes) -> str:
         """Return the lines that `chunk` completes, each ending in LF, and keep the rest."""
+        if self._is_clear and _CR not in chunk and chunk[-1:] == b"\n":
+            try:
+                return chunk.decode()
+            except UnicodeDecodeError:
+                pass
+        text = self._split(chunk)
+        self._is_clear = not (self.partial or self._at_start or self._after_cr)
+        return text
+
+    def _split(self, chunk: bytes) -> str:
         if self._after_cr and chunk:
             self._after_cr = False
             chunk = chunk.removeprefix(b"\n")
