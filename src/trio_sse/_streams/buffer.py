@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -125,26 +125,6 @@ class Buffer(Generic[T]):
             self._unqueue(wanted)
         return bool(self.ready)
 
-    @trio.lowlevel.enable_ki_protection
-    async def receive(self, iterating: bool) -> T:
-        """Checkpoint, block until an item is ready and take it; or raise how it all ended."""
-        ready = self.ready
-        if iterating and len(ready) > self.low_water:
-            await checkpoint_if_cancelled()
-            return ready.popleft()
-        self.receivers += 1
-        try:
-            if self.refill() or self.ending:
-                await checkpoint()
-            else:  # As `wait_for_change`, but a slow stream's every event would pay for the call.
-                self._waiting.append(task := current_task())
-                await wait_task_rescheduled(partial(self._abort, task))
-            if not ready:
-                await self.wait_for_item(iterating)
-        finally:
-            self.receivers -= 1
-        return self.take() if self.full or len(ready) > 1 else ready.popleft()
-
     async def wait_for_item(self, iterating: bool = False) -> None:
         while not (self.ready or self.refill()):
             if self.ending:
@@ -153,10 +133,10 @@ class Buffer(Generic[T]):
             await self.wait_for_change()
 
     @trio.lowlevel.enable_ki_protection
-    async def wait_for_change(self) -> None:
+    def wait_for_change(self) -> Awaitable[None]:
         # By hand, because a parking lot would add a tenth to the cost of a slow stream.
         self._waiting.append(task := current_task())
-        await wait_task_rescheduled(partial(self._abort, task))
+        return wait_task_rescheduled(partial(self._abort, task))
 
     def take(self) -> T:
         ready = self.ready

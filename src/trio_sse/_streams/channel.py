@@ -2,11 +2,11 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Coroutine
-from typing import Any, Self, TypeVar
+from collections.abc import Callable
+from typing import Self, TypeVar
 
 import trio
-from trio.lowlevel import checkpoint
+from trio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from .buffer import Buffer
 
@@ -25,7 +25,7 @@ class BufferedChannel(trio.abc.ReceiveChannel[T]):
         After the last item, raises `trio.EndOfChannel` or the stream's failure. Raises
         `trio.ClosedResourceError` once closed. A cancelled call loses nothing.
         """
-        return await self._buffer.receive(False)
+        return await self.__anext__(False)
 
     def receive_nowait(self) -> T:
         """Like `receive`, but raises `trio.WouldBlock` where that would block."""
@@ -49,9 +49,23 @@ class BufferedChannel(trio.abc.ReceiveChannel[T]):
     def __aiter__(self) -> Self:
         return self
 
-    def __anext__(self) -> Coroutine[Any, Any, T]:
+    @trio.lowlevel.enable_ki_protection
+    async def __anext__(self, iterating: bool = True) -> T:
         """Like `receive`, but while items are ready it yields to other tasks only every 32."""
-        return self._buffer.receive(True)
+        buffer = self._buffer
+        ready = buffer.ready
+        if len(ready) > buffer.low_water and iterating:
+            await checkpoint_if_cancelled()
+            return ready.popleft()
+        buffer.receivers += 1
+        try:
+            must_wait = not (ready or buffer.refill() or buffer.ending)
+            await (buffer.wait_for_change() if must_wait else checkpoint())
+            if not ready:
+                await buffer.wait_for_item(iterating)
+        finally:
+            buffer.receivers -= 1
+        return buffer.take() if buffer.full or len(ready) > 1 else ready.popleft()
 
 
 class ClosableChannel(BufferedChannel[T]):

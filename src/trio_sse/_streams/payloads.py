@@ -1,8 +1,5 @@
 """The payloads of an open response, for code that wants strings and no task of ours."""
 
-from collections.abc import Coroutine
-from typing import Any
-
 import httpx
 import trio
 
@@ -68,9 +65,6 @@ class _PayloadBuffer(Buffer[str]):
     async def wait_for_room(self, size: int) -> None:
         raise AssertionError("only a receiver that has taken everything reads")
 
-    def receive(self, iterating: bool) -> Coroutine[Any, Any, str]:
-        return super().receive(iterating) if self.ready else self._read_and_take(iterating)
-
     async def wait_for_change(self) -> None:
         if self._busy:
             raise trio.BusyResourceError("another task is reading this response")
@@ -83,12 +77,6 @@ class _PayloadBuffer(Buffer[str]):
 
     def _may_grow_to(self, limit: int) -> bool:
         return False  # To give up waiting for a read would break any transport but ours.
-
-    async def _read_and_take(self, iterating: bool) -> str:
-        if self.ending:
-            await trio.lowlevel.checkpoint()
-        await self.wait_for_item(iterating)
-        return self.take()
 
     async def _read(self) -> None:
         upstream, ending = self._reader.upstream, Ending()

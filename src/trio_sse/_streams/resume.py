@@ -81,6 +81,7 @@ class _Response:
 
 class Resume(Rules):
     def __init__(self, source: Source, clock: Callable[[], float]) -> None:
+        super().__init__()
         self._source = source
         self._clock = clock
         self._cautious = source.reconnect is None

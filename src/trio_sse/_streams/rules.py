@@ -32,13 +32,14 @@ class Verdict:
 class Rules:
     """These deliver one response as it is. A subclass may drop, hold and mark events, and go on."""
 
-    deadline = math.inf
-    """When to call `expire`. The reader adds the time that it spends waiting for consumers."""
-    hang_up = False
-    """Set this to have the rest of the response left unread."""
-    events_skipped = 0
-    retry: int | None = None
-    """The delay that the server last asked for, in milliseconds."""
+    def __init__(self) -> None:
+        self.deadline = math.inf
+        """When to call `expire`. The reader adds the time that it spends waiting for consumers."""
+        self.hang_up = False
+        """Set this to have the rest of the response left unread."""
+        self.events_skipped = 0
+        self.retry: int | None = None
+        """The delay that the server last asked for, in milliseconds."""
 
     @property
     def last_event_id(self) -> str:

@@ -36,7 +36,14 @@ class StreamBuffer(Buffer[Event], Generic[K]):
     def deliver(self, events: list[Event], size: int) -> Flow:
         if self.closed:
             return STOP
-        self._merged.accept(self, events, size + _EVENT_OVERHEAD * len(events))
+        merged, size = self._merged, size + _EVENT_OVERHEAD * len(events)
+        if size > _ALLOWANCE or merged.size >= READY_SIZE or merged.turns or merged.finished:
+            self.put(events, size)
+            merged.give_a_turn(self, size)
+        elif len(events) == 1:  # Nobody is waiting for a turn, so a small read need not.
+            merged.put([(self.key, events[0])], size)
+        else:
+            merged.put([(self.key, event) for event in events], size)
         return CONTINUE
 
     def has_room(self, size: int) -> bool:
@@ -61,34 +68,28 @@ class MergedBuffer(Buffer[tuple[K, Event]]):
     def __init__(self, on_finished: Callable[[StreamBuffer[K]], None]) -> None:
         super().__init__()
         self._on_finished = on_finished
-        self._turns: OrderedDict[StreamBuffer[K], None] = OrderedDict()
-        self._finished: OrderedDict[StreamBuffer[K], None] = OrderedDict()
+        self.turns: OrderedDict[StreamBuffer[K], None] = OrderedDict()
+        self.finished: OrderedDict[StreamBuffer[K], None] = OrderedDict()
         self._backlog = 0  # Bytes in the streams' buffers.
         self._wanting_budget = trio.lowlevel.ParkingLot()
 
-    def accept(self, stream: StreamBuffer[K], events: list[Event], size: int) -> None:
-        if size <= _ALLOWANCE and self.size < READY_SIZE and not (self._turns or self._finished):
-            # Nobody is waiting for a turn, so a small read need not. An ending waits for `ready`
-            # to be found empty, which it might never be.
-            self.put([(stream.key, event) for event in events], size)
-        else:
-            stream.put(events, size)
-            self._backlog += size
-            self._turns[stream] = None
-            self.wake()
+    def give_a_turn(self, stream: StreamBuffer[K], added_size: int) -> None:
+        self._backlog += added_size
+        self.turns[stream] = None
+        self.wake()
 
     def finish(self, stream: StreamBuffer[K], ending: Ending) -> None:
         stream.end(ending)
-        if stream not in self._turns:
-            self._finished[stream] = None
+        if stream not in self.turns:
+            self.finished[stream] = None
             self.wake()
 
     def discard(self, stream: StreamBuffer[K]) -> None:
         self._backlog -= stream.size
         stream.close()
         stream.scope.cancel()
-        self._turns.pop(stream, None)
-        self._finished.pop(stream, None)
+        self.turns.pop(stream, None)
+        self.finished.pop(stream, None)
         kept = [item for item in self.ready if item[0] is not stream.key]
         self.ready.clear()
         self.ready.extend(kept)
@@ -109,18 +110,18 @@ class MergedBuffer(Buffer[tuple[K, Event]]):
         ready = self.ready
         if not ready:
             self._release(self._ready_size)
-            while self._finished and not ready:
-                self._on_finished(self._finished.popitem(last=False)[0])
-        if self._turns and len(ready) < wanted:
+            while self.finished and not ready:
+                self._on_finished(self.finished.popitem(last=False)[0])
+        if self.turns and len(ready) < wanted:
             self._serve(ITEMS_PER_TURN if wanted == 1 else wanted - len(ready))
             self._share_budget()
         return bool(ready)
 
     def _may_grow_to(self, limit: int) -> bool:
-        return not self._finished and super()._may_grow_to(limit)
+        return not self.finished and super()._may_grow_to(limit)
 
     def _serve(self, count: int) -> None:
-        turns, items = self._turns, list[tuple[K, Event]]()
+        turns, items = self.turns, list[tuple[K, Event]]()
         while turns and len(items) < count:
             share = max(1, (count - len(items)) // len(turns))
             stream, _ = turns.popitem(last=False)
@@ -131,7 +132,7 @@ class MergedBuffer(Buffer[tuple[K, Event]]):
             if len(stream):
                 turns[stream] = None
             elif stream.ending:
-                self._finished[stream] = None
+                self.finished[stream] = None
             elif stream.drained is not None:
                 stream.drained.set()
         self.ready.extend(items)  # Not `put`, which may queue them where `refill` does not look.

@@ -15,7 +15,7 @@ BLANKS = " \t\n\v\f"  # What "trimmed" removes. A bare strip() would eat U+00A0 
 _LONGEST_RETRY_DIGITS = 15
 _WIDE_TEXT_STEP = 64 * 1024  # One emoji makes all the text decoded with it four times as large.
 _LONG_LINE = 16 * 1024
-_SHORTEST_RUN = 4096  # Characters; below this, setting the fast path up costs more than it saves.
+_SHORTEST_RUN = 4096  # Bytes; below this, setting the fast path up costs more than it saves.
 
 
 class Decoder(abc.ABC):
@@ -49,17 +49,12 @@ class Decoder(abc.ABC):
 
     def push_bytes(self, chunk: bytes) -> list[Event]:
         """Take the next read, and return the events that it completes."""
-        lines = self._lines
+        lines, size = self._lines, len(chunk)
         # An invalid byte grows to three as U+FFFD.
-        worst_size = len(self._held) + 3 * (len(lines.partial) + len(chunk))
+        worst_size = len(self._held) + 3 * (len(lines.partial) + size)
         if worst_size > self.max_event_size or self.failure:
             return self._push_near_limit(chunk)
-        if len(chunk) <= _WIDE_TEXT_STEP or chunk.isascii():
-            return self.parse(lines.split(chunk))
-        events = []
-        for start in range(0, len(chunk), _WIDE_TEXT_STEP):
-            events += self.parse(lines.split(chunk[start : start + _WIDE_TEXT_STEP]))
-        return events
+        return self.parse(lines.split(chunk)) if size < _SHORTEST_RUN else self._push_long(chunk)
 
     def push(self, text: str) -> list[Event]:
         """Like `push_bytes`, for text."""
@@ -86,6 +81,12 @@ class Decoder(abc.ABC):
         self.last_event_id = last_event_id
         self._lines.reset()
         self._held.clear()
+
+    def _push_long(self, chunk: bytes) -> list[Event]:
+        step, events = max(len(chunk), 1) if chunk.isascii() else _WIDE_TEXT_STEP, []
+        for start in range(0, len(chunk), step):
+            events += self.parse(self._lines.split(chunk[start : start + step]))
+        return events
 
     def _push_near_limit(self, chunk: bytes) -> list[Event]:
         events: list[Event] = []
@@ -122,7 +123,7 @@ class SseDecoder(Decoder):
         super().reset(last_event_id)
         self._name, self._pending_id = "message", None
 
-    def parse(self, text: str, try_run: bool = True) -> list[Event]:
+    def parse(self, text: str) -> list[Event]:
         if len(text) < _SHORTEST_RUN:
             line, _, rest = text.partition("\n")
             if rest == "\n" and line[:6] == "data: " and self._is_between_blocks:
@@ -130,8 +131,6 @@ class SseDecoder(Decoder):
                     Event(line[6:], "message", self.last_event_id)
                 ]  # A slow stream's usual read.
             lines = text.split("\n")
-        elif try_run:
-            return self._parse_long(text)
         else:
             lines = _split_long(text)
         lines.pop()
@@ -174,17 +173,20 @@ class SseDecoder(Decoder):
         self._is_between_blocks = name == "message" and pending_id is None and not held
         return events
 
-    def _parse_long(self, text: str) -> list[Event]:
-        start, end = text.find("\n\n", 0, _LONG_LINE) + 2, text.rfind("\n\n", -_LONG_LINE) + 2
+    def _push_long(self, chunk: bytes) -> list[Event]:
+        blank = b"\n\r\n" if b"\r" in chunk else b"\n\n"
+        first, last = chunk.find(blank, 0, _LONG_LINE), chunk.rfind(blank, -_LONG_LINE)
+        start, end = first + len(blank), last + len(blank)
         self._reads_before_next_run -= 1
-        if not 1 < start < end or self._reads_before_next_run > 0:
-            return self.parse(text, False)
-        events = self.parse(text[:start], False)
-        if run := parse_run(text[start:end], self.last_event_id):
+        is_overridden = type(self).parse is not SseDecoder.parse
+        if not 0 <= first < last or self._reads_before_next_run > 0 or is_overridden:
+            return super()._push_long(chunk)
+        events = super()._push_long(chunk[:start])
+        if run := parse_run(memoryview(chunk)[start:end], self.last_event_id):
             self.last_event_id = run[-1].id
-            return events + run + self.parse(text[end:], False)
+            return events + run + super()._push_long(chunk[end:])
         self._reads_before_next_run = 16  # A mixed stream should not pay twice for every read.
-        return events + self.parse(text[start:], False)
+        return events + super()._push_long(chunk[start:])
 
 
 class DataLineDecoder(Decoder):

@@ -10,7 +10,7 @@ import io
 from .log import logger
 
 _CR, _LF = b"\r\n"
-_translate_line_ends = io.IncrementalNewlineDecoder(None, translate=True).decode
+translate_line_ends = io.IncrementalNewlineDecoder(None, translate=True).decode
 
 
 class LineSplitter:
@@ -63,7 +63,7 @@ class LineSplitter:
         if self._at_start:
             self._at_start = False
             text = text.removeprefix("\ufeff")
-        return _translate_line_ends(text, True) if has_cr else text
+        return translate_line_ends(text, True) if has_cr else text
 
     def finish(self) -> str:
         """Return the line that the stream ended inside of, if there is one."""

@@ -33,6 +33,7 @@ _FOR_MORE = 5.0  # after a finish reason that the usage, or more text, may follo
 
 class _ReplyRules(Rules):
     def __init__(self, source: Source) -> None:
+        super().__init__()
         self.cut: StreamError | None = None
         self.events = 0
         self._source = source
