@@ -151,7 +151,7 @@ async def test_receive_is_a_checkpoint_and_async_for_yields_every_32(autojump_cl
         async for event in stream:
             seen.append(event)
         nursery.cancel_scope.cancel()
-    assert len(turns) >= len(seen) // 32
+    assert len(turns) >= len(seen) // 32 - 1  # Two tasks can swap places within a turn.
 
 
 async def test_workers_share_out_one_channel(autojump_clock):

@@ -187,3 +187,26 @@ def test_the_default_limit_is_64_mib():
 def test_long_lines_among_short_ones(sizes):
     body = b"".join(b"id: %d\ndata: %b\n\n" % (n, b"x" * size) for n, size in enumerate(sizes))
     assert SseDecoder().push_bytes(body) == reference_events(body)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("fields", ["", "id: é\n", "event: ü\n"])
+@pytest.mark.parametrize("text", ["x", "é", "\x85🙂"])
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_few_long_events_in_one_read(count, text, fields, end):
+    payloads = ["first", *(f"{n}{text * 5000}" for n in range(count))]
+    body = "".join(f"{fields}data: {data}\n\n" for data in payloads).replace("\n", end)
+    events = SseDecoder().push(body)
+    assert [event.data for event in events] == payloads
+    decoder = SseDecoder()
+    assert events == [
+        event for line in body.split("\n")[:-1] for event in decoder.push(f"{line}\n")
+    ]
+
+
+def test_a_subclass_sees_every_line_of_a_long_read():
+    class Shouting(SseDecoder):
+        def parse(self, text):
+            return super().parse(text.replace("quiet", "LOUD"))
+
+    assert Shouting().push("data: quiet\n\n" * 1000) == [Event("LOUD")] * 1000

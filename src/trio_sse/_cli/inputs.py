@@ -40,6 +40,7 @@ class _SavedRules(Rules):
     """A file with text but no event is in some other format."""
 
     def __init__(self, path: str) -> None:
+        super().__init__()
         self._path = path
         self._start = b""
         self._has_events = False

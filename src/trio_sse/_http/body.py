@@ -20,14 +20,14 @@ _CHUNKS_PER_TURN = 32
 
 
 class Body(Protocol):
-    async def feed(self, consume: Consume) -> bool:
+    def feed(self, consume: Consume) -> Awaitable[bool]:
         """Call `consume` with bytes as they arrive. Return True at the end, False when it says no.
 
         Raises `ConnectionLost`, or what `consume` raises. It need not checkpoint for bytes that
         had already arrived.
         """
 
-    async def aclose(self) -> None:
+    def aclose(self) -> Awaitable[None]:
         """Close the source, also when cancelled."""
 
 

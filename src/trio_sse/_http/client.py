@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from .proxies import proxies_from_environment
-from .transport import Transport, default_ssl_context
+from .transport import ANSWER, Transport, default_ssl_context
 
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=256, keepalive_expiry=4.0)
 _TIMEOUT = httpx.Timeout(30.0, read=None)
@@ -28,25 +28,23 @@ class Client(httpx.AsyncClient):
         if not options.get("transport"):
             options.update(_transports(options))
         super().__init__(**options)
-        self.cookies = super().cookies.jar
         others = options.get("proxy") or any((options.get("mounts") or {}).values())
-        self.is_direct = isinstance(options["transport"], Transport) and not others
-        """Whether every request goes straight to `Transport`."""
+        transport = options["transport"]
+        self.direct = transport if isinstance(transport, Transport) and not others else None
+        """The transport, if every request goes straight to ours."""
 
-    @property
-    def cookies(self) -> httpx.Cookies:
-        return self._lazy_cookies
-
-    @cookies.setter
-    def cookies(self, cookies: Any) -> None:
-        self._lazy_cookies = _LazyCookies(cookies)
-
-
-class _LazyCookies(httpx.Cookies):
-    def extract_cookies(self, response: httpx.Response) -> None:
-        # Finding none the usual way costs a sixth of opening a stream.
-        if "set-cookie" in response.headers:
-            super().extract_cookies(response)
+    async def send_directly(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        """`send`, through `direct`. It passes httpx's layers by if they have nothing to do."""
+        assert self.direct
+        has_auth = options.get("auth", self.auth) or request.url.userinfo
+        if not (has_auth or any(self.event_hooks.values()) or self.is_closed):
+            response = await self.direct.handle_async_request(request)
+            names = [name.lower() for name, _ in response.headers.raw]
+            if b"location" not in names and b"set-cookie" not in names:
+                response.request = request
+                return response
+            request.extensions[ANSWER] = response
+        return await self.send(request, **options)
 
 
 def _transports(options: dict[str, Any]) -> dict[str, Any]:

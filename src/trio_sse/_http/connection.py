@@ -84,7 +84,8 @@ class TcpConnection(Connection):
         return trio.lowlevel.wait_readable(self._socket)
 
     async def lend(self, step: Step) -> None:
-        self._poller = current_poller()
+        # A flood gains nothing from the poller, and must not wait for its next look.
+        self._poller = current_poller() if self._read_size == _QUIET_READ_SIZE else None
         try:
             if self._poller:
                 await self._poller.lend(self._socket.fileno(), step)
@@ -103,7 +104,7 @@ class TcpConnection(Connection):
         else:
             self._read_size = MAX_READ_SIZE
             if self._poller:
-                self._poller.hurry()
+                self._poller.recall(self._socket.fileno())
         return data
 
     async def send_all(self, data: bytes) -> None:

@@ -1,19 +1,21 @@
 """One request and its response, on one connection."""
 
-import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import httpx
 import trio
 
 from .._wire.closing import close_source
+from .._wire.httpx_details import is_the_clients_wrapper
 from .body import Consume, receive_some, timed_out, within
 from .connection import READ_SIZE, Connection
 from .errors import ConnectionLost, connection_lost, describe
 from .http11 import ResponseParser
 
+_BROKEN = OSError, trio.ClosedResourceError
 _FITS_A_BUFFER = 4096  # A request this small cannot block, so it needs no time-out.
+NO_BODY = httpx.ByteStream(b"")
 _EXCHANGE = "trio_sse.exchange"
 
 
@@ -29,12 +31,8 @@ class _Response(httpx.Response):
         wrapped, vars(self)["stream"] = vars(self).get("stream"), stream
         if isinstance(stream, Exchange):
             self.extensions[_EXCHANGE] = stream
-        elif not (isinstance(wrapped, Exchange) and _is_httpxs_wrapper(stream)):
+        elif not (isinstance(wrapped, Exchange) and is_the_clients_wrapper(stream)):
             self.extensions.pop(_EXCHANGE, None)
-
-
-def _is_httpxs_wrapper(stream: object) -> bool:
-    return type(stream).__module__.split(".")[0] == "httpx" and type(stream) is not httpx.ByteStream
 
 
 def exchange_of(response: httpx.Response) -> "Exchange | None":
@@ -68,14 +66,23 @@ class Exchange(httpx.AsyncByteStream):
     async def start(self, head: bytes, request: httpx.Request) -> httpx.Response:
         parser = self.parser
         # A server that refuses a body may answer and close; its answer is the better error.
-        with contextlib.suppress(httpx.WriteError):
-            await self._send_request(head, request)
+        try:
+            if request.stream is NO_BODY and len(head) <= _FITS_A_BUFFER:
+                await self.connection.send_all(head)
+            else:
+                await self._send_request(head, request)
             self._sent = True
+        except (httpx.WriteError, *_BROKEN) as error:
+            if request.stream is not NO_BODY and not isinstance(error, httpx.WriteError):
+                raise  # From the caller's own body.
         self._read_at = trio.current_time()
         while not parser.status:
             if self._released or self._raised:
                 raise self._raised or self._error()
-            await self._wait(lend=False)
+            try:
+                await self._wait(lend=False)
+            except _BROKEN as error:
+                self._break(error)
         headers, parser.headers = parser.headers, []
         return _Response(
             parser.status,
@@ -94,7 +101,10 @@ class Exchange(httpx.AsyncByteStream):
                 self._step()
             lend = False  # A flood or a short body needs one wait, which is not worth a loan.
             while self._consume is not None and not self._released:
-                await self._wait(lend=lend)
+                try:
+                    await self._wait(lend=lend)
+                except _BROKEN as broken:
+                    self._break(broken)
                 lend = True
             if self._raised:
                 raise self._raised
@@ -132,7 +142,7 @@ class Exchange(httpx.AsyncByteStream):
                         return True
                     parser.feed(data)
                 except OSError as error:
-                    self._fail(httpx.ReadError(str(error)), error)
+                    self._break(error)
                 if parser.complete or parser.error:
                     self.close()
                 elif self._read_timeout is not None:
@@ -148,22 +158,23 @@ class Exchange(httpx.AsyncByteStream):
             return False
         return not self._released
 
-    async def _wait(self, *, lend: bool) -> None:
+    def _wait(self, *, lend: bool) -> Awaitable[None]:
         """Have the step called: once by this task, or for as long as it likes by the poller."""
-        timeout, read_at = self._read_timeout, self._read_at
-        try:
-            waiting = (self.connection.lend if lend else self.connection.step_once)(self._step)
-            if timeout is None:
-                return await waiting
-            with trio.move_on_at(read_at + timeout):
-                return await waiting
-            # If the whole program was held up, bytes may have come that nobody has looked at.
-            if self._read_at == read_at and self._step() and self._read_at == read_at:
-                self._fail(timed_out(httpx.ReadTimeout, timeout), None)
-        except trio.ClosedResourceError:
-            self.close()
-        except OSError as error:
+        waiting = (self.connection.lend if lend else self.connection.step_once)(self._step)
+        return waiting if self._read_timeout is None else self._within(self._read_timeout, waiting)
+
+    async def _within(self, timeout: float, waiting: Awaitable[None]) -> None:
+        read_at = self._read_at
+        with trio.move_on_at(read_at + timeout):
+            return await waiting
+        # If the whole program was held up, bytes may have come that nobody has looked at.
+        if self._read_at == read_at and self._step() and self._read_at == read_at:
+            self._fail(timed_out(httpx.ReadTimeout, timeout), None)
+
+    def _break(self, error: OSError | trio.ClosedResourceError) -> None:
+        if isinstance(error, OSError):
             self._fail(httpx.ReadError(str(error)), error)
+        self.close()
 
     def _error(self) -> httpx.TransportError:
         return self.parser.error or httpx.ReadError("the response or its client was closed")
@@ -204,5 +215,5 @@ class Exchange(httpx.AsyncByteStream):
             for start in range(0, len(data), READ_SIZE):
                 step = self.connection.send_all(data[start : start + READ_SIZE])
                 await within(timeout, httpx.WriteTimeout, step)
-        except (OSError, trio.ClosedResourceError) as error:
+        except _BROKEN as error:
             raise httpx.WriteError(str(error)) from error

@@ -15,7 +15,9 @@ class InflatedBody:
     def __init__(self, body: Body, coding: str) -> None:
         self._body = body
         self._inflater = Inflater(coding)
-        self.aclose = body.aclose
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
 
     async def feed(self, consume: Consume) -> bool:
         inflater, wanted = self._inflater, True

@@ -54,7 +54,6 @@ class Poller:
         self._under_load = False
         self._window_start = trio.current_time()
         self._woken_by: set[tuple[int, int]] = set()
-        self._saw_a_flood = False
 
     @trio.lowlevel.enable_ki_protection
     async def lend(self, fd: int, step: Step) -> None:
@@ -85,10 +84,6 @@ class Poller:
             if fd == self._leader:
                 self._leading.cancel()
 
-    def hurry(self) -> None:
-        """Learn of a large read. A flood must not wait for the next look."""
-        self._saw_a_flood, self._under_load = True, False
-
     async def _lead(self, fd: int) -> None:
         self._leader, self._leading = fd, trio.CancelScope()
         try:
@@ -111,8 +106,8 @@ class Poller:
         now = trio.current_time()
         if (elapsed := now - self._window_start) >= _WINDOW:
             busy = len(woken_by) > elapsed / _INTERVAL
-            self._under_load = busy and self._may_rest and not self._saw_a_flood
-            self._window_start, self._saw_a_flood = now, False
+            self._under_load = busy and self._may_rest
+            self._window_start = now
             woken_by.clear()
         return bool(ready)
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import httpx
 
+from .._wire.httpx_details import is_about_a_location
 from .body import close_shielded
 from .client import Client
 from .errors import ConnectFailed, connect_failed, describe, is_kind
+from .exchange import NO_BODY
 from .source import Source
 from .stock import send_guarded
 
@@ -15,7 +17,6 @@ MAX_REDIRECTS = 20
 
 Field = tuple[bytes, bytes]
 
-_EMPTY = httpx.ByteStream(b"")
 
 # All that a request keeps when it is redirected to another origin, besides our own headers.
 _BODY_HEADERS = {b"host", b"content-type", b"content-length", b"transfer-encoding"}
@@ -36,8 +37,9 @@ async def send(
         ours[b"last-event-id"] = last_event_id.encode().strip(b" \t")
     request = _build(client, source, ours)
     auth: dict[str, Any] = {} if source.auth is None else {"auth": source.auth}
-    direct = isinstance(client, Client) and client.is_direct
-    send_one: Any = client.send if direct else functools.partial(send_guarded, client)
+    send_one: Any = functools.partial(send_guarded, client)
+    if isinstance(client, Client) and client.direct:
+        send_one = client.send_directly
     home, left_home = request.url, False
     for _ in range(MAX_REDIRECTS + 1):
         try:
@@ -74,7 +76,7 @@ def _build(client: httpx.AsyncClient, source: Source, ours: dict[bytes, bytes]) 
     if type(client) is Client and url.raw_host and not (has_body or client.cookies):
         # There is nothing for httpx to add, and finding that out is a seventh of opening a stream.
         fields = _merged([(b"Host", url.netloc), *client.headers.raw], ours, source)
-        request = httpx.Request("GET", url, headers=fields, stream=_EMPTY, extensions=extensions)
+        request = httpx.Request("GET", url, headers=fields, stream=NO_BODY, extensions=extensions)
         request.read()
     else:
         request = client.build_request(
@@ -121,7 +123,7 @@ def _query(client: httpx.AsyncClient, source: Source) -> bytes:
 def _is_bad_location(error: Exception) -> bool:
     # httpx builds the next request inside send(), and its errors quote the URL.
     if is_kind(error, "RemoteProtocolError"):
-        return "location header" in str(error)
+        return is_about_a_location(error)
     return is_kind(error, "InvalidURL") or type(error).__module__.startswith("idna")
 
 

@@ -1,11 +1,11 @@
 """The body of an open httpx or httpx2 response, read in the cheapest way that is safe."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable
 
 import httpx
 
 from .._wire.errors import StreamError
-from .body import Body, IterableBody
+from .body import Body, Consume, IterableBody
 from .exchange import Exchange, exchange_of
 from .inflate import CODINGS, InflatedBody
 
@@ -15,9 +15,11 @@ def open_body(response: httpx.Response, idle_timeout: float | None = None) -> Bo
     if response.is_stream_consumed or response.is_closed:
         return IterableBody(response.aiter_bytes(), response)
     codings = [
-        coding.lower()
-        for coding in response.headers.get_list("content-encoding", split_commas=True)
-        if coding.lower() not in ("", "identity")
+        coding
+        for name, value in response.headers.raw
+        if name.lower() == b"content-encoding"
+        for coding in value.decode("latin-1").lower().replace(",", " ").split()
+        if coding != "identity"
     ]
     if len(codings) > 1 or (codings and codings[0] not in CODINGS):
         # Only a request that asked for this coding has httpx inflate it, without a bound.
@@ -29,17 +31,23 @@ def open_body(response: httpx.Response, idle_timeout: float | None = None) -> Bo
     if exchange := exchange_of(response):
         body = _ExchangeBody(exchange, response)
     else:
-        body = IterableBody(response.aiter_raw(), response, idle_timeout)
+        assert isinstance(response.stream, AsyncIterable)
+        body = IterableBody(aiter(response.stream), response, idle_timeout)
+    response.is_stream_consumed = True
     return InflatedBody(body, codings[0]) if codings else body
 
 
 class _ExchangeBody:
-    __slots__ = ("aclose", "feed")
+    __slots__ = ("_exchange", "_response")
 
     def __init__(self, exchange: Exchange, response: httpx.Response) -> None:
-        self.feed = exchange.feed
-        self.aclose = response.aclose
-        response.is_stream_consumed = True
+        self._exchange, self._response = exchange, response
+
+    def feed(self, consume: Consume) -> Awaitable[bool]:
+        return self._exchange.feed(consume)
+
+    def aclose(self) -> Awaitable[None]:
+        return self._response.aclose()
 
 
 async def _unreadable(codings: list[str]) -> AsyncIterator[bytes]:

@@ -15,6 +15,9 @@ from .http11 import request_head
 from .pool import Origin, Pool
 from .tls import TlsConnection
 
+ANSWER = "trio_sse.answer"
+"""A request's extension: the response that it has already had, for httpx to follow up."""
+
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _SAFE_METHODS = {"GET", "HEAD", "OPTIONS"}
 
@@ -53,6 +56,9 @@ class Transport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         """Send `request`, and return once the response's headers have arrived."""
+        if ANSWER in request.extensions:
+            answer: httpx.Response = request.extensions.pop(ANSWER)
+            return answer
         url = request.url
         if url.scheme not in _DEFAULT_PORTS:
             raise httpx.UnsupportedProtocol("the URL must start with http:// or https://")

@@ -59,8 +59,10 @@ class BufferedChannel(trio.abc.ReceiveChannel[T]):
             return ready.popleft()
         buffer.receivers += 1
         try:
-            must_wait = not (ready or buffer.refill() or buffer.ending)
-            await (buffer.wait_for_change() if must_wait else checkpoint())
+            if not (ready or buffer.refill() or buffer.ending):
+                await buffer.wait_for_change()
+            elif ready or buffer.low_water or not iterating:  # The end is one more of the 32.
+                await checkpoint()
             if not ready:
                 await buffer.wait_for_item(iterating)
         finally:

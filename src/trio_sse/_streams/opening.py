@@ -65,8 +65,11 @@ def open_reader(
 @contextlib.asynccontextmanager
 async def _open(upstream: Upstream) -> AsyncIterator[EventStream]:
     async with open_hidden_nursery() as nursery:
-        with contextlib.closing(await _start(nursery, upstream)) as stream:
+        stream = await _start(nursery, upstream)
+        try:
             yield stream
+        finally:
+            stream.close()
 
 
 async def _start(nursery: trio.Nursery, upstream: Upstream) -> EventStream:

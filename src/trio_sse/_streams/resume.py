@@ -20,6 +20,7 @@ could leave the reader waiting for a slow consumer, and make a short response lo
 """
 
 import enum
+import functools
 import math
 from collections.abc import Callable
 
@@ -38,7 +39,7 @@ from .rules import ResponseEnd, Rules, Verdict
 
 _REMEMBERED = FIRST + LAST
 _HASHED_TOGETHER = 16
-_SMALL = 512  # Characters.
+_SMALL = 1024  # Characters in a read.
 _TO_CATCH_UP = 2.0  # Seconds.
 _A_LONG_POLL = 1.0  # Seconds.
 _SETTLED = 30.0  # Seconds connected that count as progress.
@@ -87,7 +88,6 @@ class Resume(Rules):
         self._cautious = source.reconnect is None
         self._may_reconnect = bool(source.reconnect) or (self._cautious and source.method == "GET")
         self._resume_from = self._saved_id = source.last_event_id
-        self._history = History()
         self._recent: list[Event] = []  # New, and not yet in the history.
         self._response: _Response | None = None
         self._last: Event | None = None
@@ -96,6 +96,10 @@ class Resume(Rules):
         self._is_feed = False
         self._cut: StreamError | None = None  # Of the last response that brought anything.
         self._is_first = True
+
+    @functools.cached_property
+    def _history(self) -> History:
+        return History()  # Not before it is needed: each object slows opening thousands of streams.
 
     @property
     def last_event_id(self) -> str:
@@ -120,7 +124,8 @@ class Resume(Rules):
             # A slow stream's small events are hashed many at a time, which costs a quarter.
             recent = self._recent
             recent += events
-            if len(events) > 1 or len(recent) >= _HASHED_TOGETHER or len(events[0].data) > _SMALL:
+            size = len(events[0].data) if len(events) == 1 else weigh(events[:_HASHED_TOGETHER])
+            if len(recent) >= _HASHED_TOGETHER or size > _SMALL:
                 self._remember(response)
             return events
 
@@ -147,7 +152,7 @@ class Resume(Rules):
         response, cut = self._response, end.cut
         assert response
         if self._recent:
-            self._remember(response)
+            self._remember(response, is_final=not (self.last_event_id or self._source.reconnect))
         # If the stream ends with a replay from the start, its greeting was part of that.
         is_replay = response.started_over or self.hang_up
         held = self._release(response)
@@ -175,11 +180,12 @@ class Resume(Rules):
             return Verdict(held, self._not_resumed())
         return self._finish(last)
 
-    def _remember(self, response: _Response) -> None:
-        events, history = self._recent, self._history
+    def _remember(self, response: _Response, is_final: bool = False) -> None:
+        events = self._recent
         self._recent, self._last, response.has_news = [], events[-1], True
-        if not self._may_reconnect:
+        if is_final or not self._may_reconnect:
             return
+        history = self._history
         if events[-1].id or history.opening < _REMEMBERED or not self._cautious:
             history.add(events)
         else:  # A long stream with no id is not resumed, so hashing it would be waste.

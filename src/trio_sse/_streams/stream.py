@@ -130,7 +130,7 @@ class EventStream(ReadChannel[Event]):
 
 
 async def _read(reader: Reader, fanout: Fanout[T], done: trio.Event) -> None:
-    ending = Ending()
+    ending = None
     try:
         with fanout.reader_scope:
             ending = await reader.run()
@@ -139,6 +139,7 @@ async def _read(reader: Reader, fanout: Fanout[T], done: trio.Event) -> None:
             ending = Ending(ConnectionLost(_CANCELLED), received=True)
         raise
     finally:
+        ending = ending or Ending()
         if fanout.hung_up and not ending.failure:
             reader.upstream.state = "closed"
         done.set()

@@ -1,13 +1,11 @@
 """Closing a source of bytes that was left part-way."""
 
 import contextlib
-import gc
 from collections.abc import Iterator
 from types import AsyncGeneratorType
 from typing import Any
 
-# Their generators wrap one another, and closing one may not close the one that it was reading.
-_NESTING_PACKAGES = ("httpx", "httpcore")
+from .httpx_details import generators_inside
 
 
 async def close_source(source: object) -> None:
@@ -30,10 +28,7 @@ def _innermost_first(source: object) -> Iterator[Any]:
     if isinstance(source, AsyncGeneratorType):
         if source.ag_running or source.ag_frame is None:
             return
-        if source.ag_frame.f_globals.get("__name__", "").startswith(_NESTING_PACKAGES):
-            # The iterator of an `async for` has no name; only the collector can see it.
-            for held in gc.get_referents(source):
-                if isinstance(held, AsyncGeneratorType):
-                    yield from _innermost_first(held)
+        for inner in generators_inside(source):
+            yield from _innermost_first(inner)
     if hasattr(source, "aclose"):
         yield source

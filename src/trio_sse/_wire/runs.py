@@ -60,7 +60,8 @@ def _split(pattern: re.Pattern[str], text: str) -> list[list[str]] | None:
 def _split_data(text: str) -> list[list[str]] | None:
     """As `_split`, for the commonest layout, in which a plain search is faster."""
     values = text.split("\n\ndata: ")
-    values[0], values[-1] = values[0].removeprefix("data: "), values[-1].removesuffix("\n\n")
+    values[0] = values[0].removeprefix("data: ")
+    values[-1] = values[-1].removesuffix("\n\n")
     return None if "\n" in "".join(values) else [values]
 
 
