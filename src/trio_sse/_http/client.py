@@ -28,6 +28,8 @@ class Client(httpx.AsyncClient):
         if not options.get("transport"):
             options.update(_transports(options))
         super().__init__(**options)
+        self.streams_follow_redirects = bool(options.get("follow_redirects", True))
+        """httpx's default is not to follow, but a stream follows unless it is told not to."""
         others = options.get("proxy") or any((options.get("mounts") or {}).values())
         transport = options["transport"]
         self.direct = transport if isinstance(transport, Transport) and not others else None
