@@ -5,10 +5,10 @@ import signal
 import pytest
 import trio
 
-from tests.cli.command import read_until, run, started
+from tests.cli.command import COMMAND, read_until, run, started
 from tests.support import data_of, data_until_failure
-from trio_sse import ConnectionLost, open_stream
-from trio_sse.testing import Cut, ScriptedServer, Stall, Status, body_of, load_recording
+from trio_sse import ConnectionLost, llm, open_stream
+from trio_sse.testing import Cut, ScriptedServer, Stall, Status, body_of, fake_reply, load_recording
 
 HEAD = Status(200, {"content-type": "text/event-stream"})
 VERSION_1 = b"""trio-sse recording 1
@@ -105,3 +105,55 @@ async def test_a_recording_that_did_not_reach_the_end(how, tmp_path):
     async with replayed.client() as client, open_stream(url, client=client) as stream:
         with trio.fail_after(5):
             assert (await data_until_failure(stream, ConnectionLost))[0] == ["a"]
+
+
+def recording(*reads, content_type="text/event-stream", end="0 end\n"):
+    lines = "".join(f"3600 {json.dumps(read)}\n" for read in reads)
+    return f'trio-sse recording 1\ncontent-type "{content_type}"\n{lines}{end}'.encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "status", "output", "complaint"),
+    [
+        (b"\xef\xbb\xbf\n" + VERSION_1.replace(b"\n", b"\r\n"), 0, "é\n", ""),
+        (recording("1\n2", "\n", content_type="Application/X-NDJSON; a=b"), 0, "1\n2\n", ""),
+        (recording(), 0, "", ""),
+        (recording("data: a\n\ndata: ha", end=""), 1, "a\n", "stops before the end"),
+        (recording("data: a\n\n", end="oops\n"), 1, "a\n", "line 4"),
+    ],
+    ids=["from an editor", "NDJSON", "empty", "cut", "damaged"],
+)
+async def test_tail_reads_a_recording(content, status, output, complaint, tmp_path):
+    (tmp_path / "it").write_bytes(content)
+    result = await run("tail", tmp_path / "it", "--format=data")
+    assert result[:2] == (status, output)
+    assert complaint in result[2]
+    assert len(result[2].splitlines()) == status
+
+
+async def test_tail_follows_a_recording_that_is_still_being_written():
+    async with started("tail", "--format=data") as process:
+        for byte in recording("data: a\n\n", end=""):
+            await process.stdin.send_all(bytes([byte]))
+        assert await read_until(process.stdout, b"\n") == b"a\n"
+
+
+@pytest.mark.parametrize(("kept", "status"), [(None, 0), (-2, 1)])
+async def test_tail_reads_a_recorded_reply(kept, status):
+    reads = [read.decode() for read in fake_reply(llm.OpenAIChat, "a b")[1:][:kept]]
+    result = await run("tail", "--llm=openai-chat", stdin=recording(*reads[: kept and 2], end=""))
+    assert (result[0], result[1][0]) == (status, "a")
+
+
+@pytest.mark.parametrize("command", ["tail", "record"])
+@pytest.mark.parametrize(("closed", "status"), [(">&-", 1), ("2>&-", 0), ("<&-", 0)])
+async def test_a_closed_standard_stream_gives_no_traceback(command, closed, status):
+    async with ScriptedServer([b"data: a\n\n"]).listen() as url:
+        result = await trio.run_process(
+            ["sh", "-c", f'"$@" {closed}', "sh", *COMMAND, command, url],
+            capture_stdout=True,
+            capture_stderr=True,
+            check=False,
+        )
+    assert result.returncode == status
+    assert result.stderr == b"trio-sse: standard output is closed\n" * status

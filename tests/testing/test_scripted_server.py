@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from tests.support import data_of
-from trio_sse import Event, done, open_client, open_stream
+from trio_sse import Event, StreamError, done, open_client, open_stream
 from trio_sse.testing import Cut, ScriptedServer, Stall, Status, body_of
 
 
@@ -87,3 +87,25 @@ def test_steps_must_be_in_a_list():
 
 def test_body_of():
     assert body_of([Status(200, body="a"), Stall(1), b"b", Event("c"), Cut()]) == b"abdata: c\n\n"
+
+
+@pytest.mark.parametrize("listening", [False, True])
+@pytest.mark.parametrize("caught", [(), StreamError])
+@pytest.mark.parametrize("part_way", [False, True])
+async def test_a_scripts_exception_always_comes_out(part_way, caught, listening):
+    def steps():
+        yield "data: a\n\n"
+        raise KeyError
+
+    def script(request):
+        return steps() if part_way else {}["missing"]
+
+    async def use(server):
+        async with server.listen() if listening else server.client() as given:
+            with contextlib.suppress(caught):
+                async with open_stream(server.url, client=None if listening else given) as stream:
+                    await data_of(stream)
+
+    for _ in range(20):  # The order of the tasks is random.
+        with pytest.raises(KeyError):
+            await use(ScriptedServer(script))

@@ -1,6 +1,7 @@
 """The `trio-sse` command."""
 
 import argparse
+import errno
 import os
 import sys
 
@@ -18,6 +19,7 @@ def main(argv: list[str] | None = None) -> int:
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
+    _replace_closed_streams()
     arguments = parser.parse_args(argv)
     try:
         status: int = _COMMANDS[arguments.command].run(arguments)
@@ -32,6 +34,17 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
         if not isinstance(error := group.exceptions[0], BrokenPipeError):  # As after `| head`.
-            complain(str(error))
+            closed = isinstance(error, OSError) and error.errno == errno.EBADF
+            complain("standard output is closed" if closed else str(error))
             status = 1
     return status
+
+
+def _replace_closed_streams() -> None:
+    """Python has None for a stream that was closed at the start, as by `>&-`."""
+    # In this order, each gets the closed one's descriptor, which a socket must not.
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            # Output that can go nowhere is an error to report, so that one is not writable.
+            flags = os.O_WRONLY if name == "stderr" else os.O_RDONLY
+            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode, closefd=False))

@@ -6,10 +6,11 @@ import sys
 import httpx
 import trio
 
-from .. import EventReader, Flow, llm
+from .. import ConnectionLost, EventReader, Flow, llm
 from .._http.source import SourceOptions
-from .inputs import is_url, read_saved
+from .inputs import is_url
 from .request import make_source
+from .saved import SavedFile
 from .terminal import complain, escape_controls, write
 
 _PIECES_PER_WRITE = 1024
@@ -52,13 +53,15 @@ async def print_answer(
                         show(*await pieces.receive_batch(_PIECES_PER_WRITE))
         else:
             reader, dialect.pieces = EventReader(dialect), []
-            async with contextlib.aclosing(read_saved(argument)) as chunks:
-                async for chunk in chunks:
-                    flow = reader.feed(chunk)
-                    show(*dialect.pieces)
-                    dialect.pieces.clear()
-                    if flow is Flow.Stop:
-                        break
+            # As for a live reply, the dialect decides what a cut means.
+            with contextlib.suppress(ConnectionLost):
+                async with contextlib.aclosing(SavedFile(argument)) as chunks:
+                    async for chunk in chunks:
+                        flow = reader.feed(chunk)
+                        show(*dialect.pieces)
+                        dialect.pieces.clear()
+                        if flow is Flow.Stop:
+                            break
             reader.finish()
             show(*dialect.pieces)
     finally:

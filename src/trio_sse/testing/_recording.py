@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from .._wire.decoders import JsonLinesDecoder
@@ -46,44 +47,78 @@ def load_recording(path: str | os.PathLike[str], *, speed: float = 1) -> list[St
 def parse_recording(content: bytes, speed: float) -> list[Step]:
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise ValueError("the file is in UTF-16; save it as UTF-8")
-    text = content.removeprefix(codecs.BOM_UTF8)
-    if not text.lstrip().startswith(_TITLE.encode()):
+    if not is_recording(content):
         return _saved_body(content)
-
-    lines = [
-        (number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()
+    parser = RecordingParser(speed)
+    steps = [*parser.feed(content), *parser.feed(b"")]
+    return [
+        Status(200, {"content-type": parser.content_type} if parser.content_type else {}),
+        *steps,
     ]
-    if (version := lines[0][1][len(_TITLE) :].strip()) != _VERSION.encode():
-        raise ValueError(
-            f"this is a recording of version {version[:9].decode('latin-1')!r}; upgrade trio-sse"
-        )
-    script: list[Step] = [Status(200)]
-    for number, line in lines[1:]:
+
+
+def is_recording(start: bytes) -> bool | None:
+    """Tell by a file's first bytes, or return None if they are too few."""
+    text = (
+        b"" if codecs.BOM_UTF8.startswith(start) else start.removeprefix(codecs.BOM_UTF8).lstrip()
+    )
+    if len(text) < len(_TITLE) and _TITLE.encode().startswith(text):
+        return None
+    return text.startswith(_TITLE.encode())
+
+
+class RecordingParser:
+    """Turns a recording into steps as it arrives. Raises `ValueError` for a line that is wrong."""
+
+    def __init__(self, speed: float = math.inf) -> None:
+        self.content_type = ""
+        self._speed = speed
+        self._partial = bytearray()
+        self._number = 0
+        self._has_title = False
+        self._ended_on: int | None = None
+
+    def feed(self, content: bytes) -> Iterator[Step]:
+        """Take the next read; b"" is the end of the file."""
+        self._partial += content
+        if content and b"\n" not in content and b"\r" not in content:
+            return
+        lines = self._partial.splitlines(keepends=True)
+        self._partial = lines.pop() if content and not lines[-1].endswith(b"\n") else bytearray()
+        for line in lines:
+            self._number += 1
+            if text := line.removeprefix(codecs.BOM_UTF8).strip():
+                yield from self._steps(bytes(text), is_whole=line.endswith((b"\n", b"\r")))
+        if not content and self._ended_on is None:
+            yield Cut()
+
+    def _steps(self, line: bytes, *, is_whole: bool) -> list[Step]:
+        if self._ended_on:
+            raise ValueError(f"line {self._ended_on} ends the recording, but more follows it")
+        if not self._has_title:
+            self._has_title = True
+            version = line[len(_TITLE) :].strip()[:9].decode("latin-1")
+            if version != _VERSION:
+                raise ValueError(f"this is a recording of version {version!r}; upgrade trio-sse")
+            return []
         try:
             first, rest = line.decode().split(maxsplit=1)
             if first == "content-type":
-                script[0] = Status(200, {first: _checked_type(json.loads(rest))})
-                continue
+                self.content_type = _checked_type(json.loads(rest))
+                return []
             if not 0 <= (pause := float(first)) < math.inf:
                 raise ValueError
-            step = (
-                None
-                if rest in ("end", "cut")
-                else json.loads(rest).encode(errors="surrogateescape")
-            )
+            steps: list[Step] = [Stall(pause / self._speed)] if pause / self._speed else []
+            if rest not in ("end", "cut"):
+                return [*steps, json.loads(rest).encode(errors="surrogateescape")]
         except (ValueError, AttributeError, TypeError, RecursionError):
-            if number == lines[-1][0] and not text.endswith((b"\n", b"\r")):
-                break  # The recorder was stopped in the middle of this line.
+            if not is_whole:
+                return []  # The recorder was stopped in the middle of this line.
             raise ValueError(
-                f"line {number} is not a pause and then a JSON string, end or cut"
+                f"line {self._number} is not a pause and then a JSON string, end or cut"
             ) from None
-        script += [Stall(pause / speed)] if pause / speed else []
-        if step is None:
-            if number != lines[-1][0]:
-                raise ValueError(f"line {number} ends the recording, but more follows it")
-            return script if rest == "end" else [*script, Cut()]
-        script.append(step)
-    return [*script, Cut()]
+        self._ended_on = self._number
+        return steps if rest == "end" else [*steps, Cut()]
 
 
 def _saved_body(content: bytes) -> list[Step]:

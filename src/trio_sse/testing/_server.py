@@ -48,7 +48,8 @@ class ScriptedServer:
 
     A script is any iterable of steps: an `Event`; `bytes` or `str`, sent as one read; a `Status`,
     `Stall`, `Cut` or `Raw`; or a `trio.Event` to wait for. When the steps run out, the response
-    ends cleanly. A request beyond the last script raises `AssertionError` from the `async with`.
+    ends cleanly. A request beyond the last script raises `AssertionError` from the `async with`,
+    and an exception in a script comes out there too.
     """
 
     def __init__(self, *scripts: Script | Callable[[Request], Script]) -> None:
@@ -59,12 +60,13 @@ class ScriptedServer:
         self.requests: list[Request] = []
         self._scripts = scripts
         self._connections = 0
+        self._failure: Exception | None = None
         self._changed = trio.lowlevel.ParkingLot()
 
     @contextlib.asynccontextmanager
     async def client(self, **httpx_options: Any) -> AsyncIterator[httpx.AsyncClient]:
         """Yield a client whose every request comes here, in memory, so the virtual clock works."""
-        async with open_hidden_nursery() as nursery:
+        async with self._open_nursery() as nursery:
             transport = MemoryTransport(lambda stream: nursery.start_soon(self._serve, stream))
             async with open_client(transport=transport, **httpx_options) as client:
                 yield client
@@ -81,7 +83,7 @@ class ScriptedServer:
         ]
         scheme = "https" if ssl_context else "http"
         self.url = str(httpx.URL(scheme=scheme, host=host, port=port, path="/"))
-        async with open_hidden_nursery() as nursery:
+        async with self._open_nursery() as nursery:
             for listener in listeners:
                 nursery.start_soon(self._accept, listener, nursery)
             yield self.url
@@ -118,6 +120,19 @@ class ScriptedServer:
         """Block until the client has hung up on that request; bound it with `trio.fail_after`."""
         return await self._wait_until(index, lambda request: request.hung_up)
 
+    @contextlib.asynccontextmanager
+    async def _open_nursery(self) -> AsyncIterator[trio.Nursery]:
+        """A script's exception comes out in place of whatever it made the client raise."""
+        try:
+            async with open_hidden_nursery() as nursery:
+                yield nursery
+        except (Exception, BaseExceptionGroup, trio.Cancelled):
+            if not self._failure:
+                raise
+        if failure := self._failure:
+            self._failure = None
+            raise failure
+
     async def _wait_until(self, index: int, holds: Callable[[Request], bool]) -> Request:
         await trio.lowlevel.checkpoint()
         while not (index < len(self.requests) and holds(self.requests[index])):
@@ -125,7 +140,6 @@ class ScriptedServer:
         return self.requests[index]
 
     async def _accept(self, listener: trio.abc.Listener[Any], nursery: trio.Nursery) -> None:
-        # Not trio.serve_listeners, whose nursery would put a failed assertion in a group.
         async with listener:
             while True:
                 nursery.start_soon(self._serve, await listener.accept())
@@ -152,13 +166,16 @@ class ScriptedServer:
                             playing.append(request)
                             nursery.start_soon(respond, request, self._script_for(request))
             hung_up = True
+        except Exception as error:
+            self._failure = self._failure or error
+            raise
         finally:
             # The server's block may have ended before this task could read of a hang-up.
             if playing and (hung_up or _client_has_closed(stream)):
                 for request in playing:
                     request.hung_up_at = trio.current_time()
                 self._changed.unpark_all()
-            with trio.CancelScope(shield=True):  # Or `Cancelled` could displace a failed assertion.
+            with trio.CancelScope(shield=True):
                 await trio.aclose_forcefully(stream)
 
     def _script_for(self, request: Request) -> Script:
