@@ -100,18 +100,36 @@ async def test_an_error_page_with_status_200(content_type, decoder, client):
     assert content_type in str(error)
 
 
+@pytest.mark.parametrize("sent", [b"", HEAD])
+async def test_a_server_that_hangs_up_before_its_head_is_whole(sent, client):
+    async with ScriptedServer([Raw(sent)]).listen() as url:
+        assert "the server is up" in str(await refusal(ConnectFailed, url, client))
+
+
 @pytest.mark.parametrize(
-    "script",
+    ("head", "cause"),
     [
-        [Raw(b"")],
-        [Raw(HEAD)],
-        [Raw(b"SSH-2.0-OpenSSH\r\n\r\n")],
-        [Raw(HEAD + b"content-length: x\r\n\r\n")],
+        (b"SSH-2.0-OpenSSH\r\n", "status line"),
+        (b"HTTP/1.1 2000 OK\r\n", "status line"),
+        (HEAD + b"content-length: 1\r\ncontent-length: 2\r\n", "Content-Length"),
+        (HEAD + b"transfer-encoding: gzip, chunked\r\n", "Transfer-Encoding"),
+        (HEAD + b"transfer-encoding: gzip\r\ntransfer-encoding: chunked\r\n", "Transfer-Encoding"),
+        (HEAD + b"transfer-encoding: gzip\r\n", "Transfer-Encoding"),
+        (HEAD + b"x-echo: hunter2\0\r\n", ""),
     ],
 )
-async def test_a_broken_head(script, client):
-    async with ScriptedServer(script).listen() as url:
-        await refusal(ConnectFailed, url, client)
+async def test_a_head_that_cannot_be_read(head, cause, client):
+    async with ScriptedServer([Raw(head + b"\r\n"), Stall()]).listen() as url:
+        with trio.fail_after(10), pytest.raises(ConnectFailed, match="cannot be read") as caught:
+            async with open_stream(url, client=client):
+                pass
+    assert cause in str(caught.value)
+    assert "hunter2" not in str(caught.value)
+
+
+async def test_another_protocols_greeting_is_refused_without_waiting():
+    async with ScriptedServer([Raw(b"220 mail ready\r\n"), Stall()]).listen() as url:
+        assert "cannot be read" in str(await refusal(ConnectFailed, url, None))
 
 
 @pytest.mark.parametrize(
@@ -196,8 +214,3 @@ async def test_compression_that_is_cut_or_corrupt(rest, client):
     compressor = zlib.compressobj(wbits=31)
     start = compressor.compress(b"data: a\n\n") + compressor.flush(zlib.Z_SYNC_FLUSH)
     assert (await failure_of([GZIP, start + rest], ConnectionLost, client))[0] == ["a"]
-
-
-async def test_compression_that_was_not_asked_for(client):
-    script = [Status(200, {"content-encoding": "br"}), b"data: a\n\n"]
-    assert "'br'" in str((await failure_of(script, trio_sse.StreamError, client))[1])

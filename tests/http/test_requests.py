@@ -4,7 +4,16 @@ import httpx
 import pytest
 
 from tests.support import data_of
-from trio_sse import ConnectFailed, Event, JsonLinesDecoder, Source, SseDecoder, open_stream
+from trio_sse import (
+    BadStatus,
+    ConnectFailed,
+    Event,
+    JsonLinesDecoder,
+    Source,
+    SseDecoder,
+    open_client,
+    open_stream,
+)
 from trio_sse.testing import ScriptedServer, Stall, Status
 
 
@@ -42,6 +51,31 @@ async def test_the_clients_own_settings_apply(make_client):
         request = server.requests[0]
     assert (request.method, request.url.path, request.headers["x-a"]) == ("POST", "/feed", "b")
     assert dict(request.url.params) == {"k": "1", "q": "2"}
+
+
+SIGNED = "topic=a&q=a%20b+c&raw=%FF%2f&flag&&empty=&list=a,b:c/d[0]"
+
+
+@pytest.mark.parametrize("relative", [False, True])
+@pytest.mark.parametrize("content", [None, "body"])
+@pytest.mark.parametrize(
+    ("clients", "params", "added"),
+    [
+        (None, None, ""),
+        (None, {"topic": []}, ""),
+        (None, {"topic": ["b", "c"]}, "&topic=b&topic=c"),
+        ({"key": "k", "topic": "default", "n": 1}, {"n": 2}, "&key=k&n=2"),
+        ({"key": "k"}, None, "&key=k"),
+    ],
+)
+async def test_params_leave_the_urls_query_as_it_is(
+    clients, params, added, content, relative, make_client
+):
+    server = ScriptedServer([Event("a")])
+    async with server.listen() as url, make_client(base_url=url + "v1", params=clients) as client:
+        target = ("" if relative else url + "v1") + f"/feed?{SIGNED}"
+        async with open_stream(target, client=client, params=params, content=content):
+            assert server.requests[0].url.raw_path.decode() == f"/v1/feed?{SIGNED}{added}"
 
 
 async def test_the_clients_read_timeout_does_not_end_a_quiet_stream(make_client):
@@ -108,6 +142,37 @@ async def test_a_redirect_to_an_invalid_url(location):
         with pytest.raises(ConnectFailed, match=r"redirected to an invalid URL; check the server$"):
             async with open_stream(server.url, client=client):
                 pass
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_a_refusal_after_a_redirect_says_whether_credentials_were_dropped(elsewhere, client):
+    async with ScriptedServer([Status(401)]).listen() as other:
+        redirect = [Status(302, {"location": other if elsewhere else "/next"})]
+        async with ScriptedServer(redirect, [Status(401)]).listen() as url:
+            advice = "dropped any credentials" if elsewhere else "check the credentials"
+            with pytest.raises(BadStatus, match=advice) as caught:
+                async with open_stream(url + "?key=secret", client=client, auth=("u", "p")):
+                    pass
+    assert "secret" not in str(caught.value)
+
+
+async def test_a_client_that_was_told_not_to_follow_redirects():
+    server = ScriptedServer([Status(302, {"location": "/next"})])
+    async with server.listen() as url, open_client(follow_redirects=False) as client:
+        with pytest.raises(BadStatus, match="does not follow redirects") as caught:
+            async with open_stream(url, client=client):
+                pass
+    assert (caught.value.status_code, caught.value.headers["location"]) == (302, "/next")
+
+
+@pytest.mark.parametrize("limit", [0, 2, 25])
+async def test_the_clients_limit_on_redirects(limit, make_client):
+    server = ScriptedServer(lambda request: [Status(302, {"location": "/"})])
+    async with server.listen() as url, make_client(max_redirects=limit) as client:
+        with pytest.raises(ConnectFailed, match=f"more than {limit} times"):
+            async with open_stream(url, client=client):
+                pass
+    assert len(server.requests) == limit + 1
 
 
 async def test_a_redirect_loop(client):

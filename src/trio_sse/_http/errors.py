@@ -34,11 +34,11 @@ class BadResponse(StreamError):
 
 
 class BadStatus(BadResponse):
-    """The response's status was not 200 or 204."""
+    """The response's status was not 2xx."""
 
 
 class BadContentType(BadResponse):
-    """The status was 200, but the body is not a stream of events."""
+    """The status was 2xx, but the body is not a stream of events."""
 
 
 class ConnectionLost(StreamError):
@@ -47,6 +47,10 @@ class ConnectionLost(StreamError):
 
 class IdleTimeout(StreamError):
     """No byte arrived for the source's `idle_timeout`."""
+
+
+class UnreadableHead(httpx.RemoteProtocolError):
+    """Our transport's error for an answer whose status line or headers make no sense."""
 
 
 def describe(url: httpx.URL) -> str:
@@ -66,6 +70,11 @@ def is_kind(error: BaseException, *names: str) -> bool:
 def connect_failed(error: Exception, url: httpx.URL) -> ConnectFailed:
     reason, advice, retryable = _reason(error), "check the address and that the server is up", True
     causes = list(_causes(error))
+    if _is_about_the_head(error, causes):
+        return ConnectFailed(
+            f"{describe(url)} answered, but the head of its response cannot be read: {reason}; "
+            "check the URL's scheme and port, and what the server sends"
+        )
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
         advice, retryable = "to trust a private authority, use open_client(verify=context)", False
     elif _out_of_descriptors(causes):
@@ -97,6 +106,14 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
             error = error.exceptions[0]  # One for each address that was tried.
         else:
             error = error.__cause__ or error.__context__
+
+
+def _is_about_the_head(error: Exception, causes: list[BaseException]) -> bool:
+    # httpx has the same class for a server that hangs up, but then h11 has found no fault.
+    return isinstance(error, UnreadableHead) or (
+        is_kind(error, "RemoteProtocolError")
+        and any(type(cause).__module__.startswith("h11") for cause in causes)
+    )
 
 
 def _reason(error: BaseException) -> str:

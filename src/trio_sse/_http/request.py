@@ -1,19 +1,21 @@
 """Sending a source's request through any httpx or httpx2 client, and following its redirects."""
 
+import contextlib
 import functools
 from typing import Any
 
 import httpx
 
 from .._wire.httpx_details import is_about_a_location
+from .auth import send_with_auth
 from .body import close_shielded
+from .checks import REDIRECTED_FROM, bad_status
 from .client import Client
 from .errors import ConnectFailed, connect_failed, describe, is_kind
 from .exchange import NO_BODY
+from .redaction import install_filters, sending
 from .source import Source
 from .stock import send_guarded
-
-MAX_REDIRECTS = 20
 
 Field = tuple[bytes, bytes]
 
@@ -26,48 +28,77 @@ _NOT_THE_CLIENTS = {b"accept-encoding", b"last-event-id"}
 async def send(
     client: httpx.AsyncClient, source: Source, accept: str, last_event_id: str
 ) -> httpx.Response:
-    """Return the final response, open and unchecked. Raises `ConnectFailed`."""
+    """Return the final response, open and unchecked. Raises `ConnectFailed` or `BadStatus`."""
     ours = {
         b"accept": accept.encode(),
-        b"accept-encoding": b"gzip, deflate",  # What can be inflated in bounded steps.
+        b"accept-encoding": b"gzip, deflate",  # What needs no other library.
         b"cache-control": b"no-cache",
     }
     if last_event_id:
         # HTTP cannot carry a value's outer spaces.
         ours[b"last-event-id"] = last_event_id.encode().strip(b" \t")
     request = _build(client, source, ours)
-    auth: dict[str, Any] = {} if source.auth is None else {"auth": source.auth}
-    send_one: Any = functools.partial(send_guarded, client)
-    if isinstance(client, Client) and client.direct:
-        send_one = client.send_directly
+    auth = client.auth if source.auth is None else source.auth
     home, left_home = request.url, False
-    for _ in range(MAX_REDIRECTS + 1):
+    for _ in range(client.max_redirects + 1):
         try:
-            response: httpx.Response = await send_one(
-                request, stream=True, follow_redirects=False, **auth
-            )
+            if auth is None:
+                response = await _send_one(client, request, None)
+            else:
+                response = await send_with_auth(functools.partial(_send_one, client), request, auth)
         except Exception as error:
-            if _is_bad_location(error):
-                raise ConnectFailed(
-                    f"{describe(request.url)} redirected to an invalid URL; check the server",
-                    retryable=False,
-                ) from None
-            if not is_kind(error, "RequestError"):
-                raise
-            quotes_a_header = is_kind(error, "LocalProtocolError")
-            raise connect_failed(error, request.url) from (None if quotes_a_header else error)
-        if response.next_request is None:
+            await _raise_as_ours(error, client, request)
+            raise
+        if left_home:
+            response.extensions[REDIRECTED_FROM] = describe(home)
+        # httpx's own setting is off by default, so only our client can tell that it was chosen.
+        if response.next_request is None or not getattr(client, "streams_follow_redirects", True):
             return response
         await close_shielded(response)
         request = response.next_request
         if left_home := left_home or _origin(request.url) != _origin(home):
             kept = [field for field in request.headers.raw if field[0].lower() in _BODY_HEADERS]
             request.headers = type(request.headers)([*kept, *ours.items()])
-            auth = {"auth": None}
+            auth = None
     raise ConnectFailed(
-        f"{describe(source.url)} redirected more than {MAX_REDIRECTS} times; check it for a loop",
+        f"{describe(home)} redirected more than {client.max_redirects} times; "
+        "check it for a loop, or raise the client's max_redirects",
         retryable=False,
     )
+
+
+async def _send_one(client: httpx.AsyncClient, request: httpx.Request, auth: Any) -> httpx.Response:
+    send_one: Any = functools.partial(send_guarded, client)
+    if isinstance(client, Client) and client.direct:
+        send_one = client.send_directly
+    install_filters()
+    token = sending.set(request)
+    try:
+        response: httpx.Response = await send_one(
+            request, stream=True, follow_redirects=False, auth=auth
+        )
+    finally:
+        sending.reset(token)
+    return response
+
+
+async def _raise_as_ours(error: Any, client: httpx.AsyncClient, request: httpx.Request) -> None:
+    """Return only if `error` is the caller's own. One from `auth` counts as if from the feed."""
+    if _is_bad_location(error):
+        raise ConnectFailed(
+            f"{describe(request.url)} redirected to an invalid URL; check the server",
+            retryable=False,
+        ) from None
+    if is_kind(error, "HTTPStatusError"):
+        from_a_hook = error.request is request and client.event_hooks["response"]
+        if not from_a_hook:
+            raise await bad_status(error.response) from None  # httpx's message quotes the URL.
+    elif is_kind(error, "RequestError"):
+        url = request.url
+        with contextlib.suppress(RuntimeError):  # It need not have a request.
+            url = error.request.url
+        quotes_a_header = is_kind(error, "LocalProtocolError")
+        raise connect_failed(error, url) from (None if quotes_a_header else error)
 
 
 def _build(client: httpx.AsyncClient, source: Source, ours: dict[bytes, bytes]) -> httpx.Request:
@@ -90,7 +121,7 @@ def _build(client: httpx.AsyncClient, source: Source, ours: dict[bytes, bytes]) 
             raise ValueError("the URL must start with http:// or https://")
         request.headers = type(request.headers)(_merged(request.headers.raw, ours, source))
     if source.params or client.params:
-        request.url = request.url.copy_with(query=_query(client, source))
+        request.url = request.url.copy_with(query=_query(client, source) or None)
     return request
 
 

@@ -1,31 +1,36 @@
 """The body of an open httpx or httpx2 response, read in the cheapest way that is safe."""
 
+import contextlib
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable
 
 import httpx
+import trio
 
 from .._wire.errors import StreamError
-from .body import Body, Consume, IterableBody
+from .body import Body, Consume, IterableBody, receive_some
+from .codings import CODINGS, REMEDIES, codec_for
 from .exchange import Exchange, exchange_of
-from .inflate import CODINGS, InflatedBody
+from .inflate import InflatedBody
+
+MAX_ERROR_BODY_SIZE = 64 * 1024
+_ERROR_BODY_TIMEOUT = 1.0
+_MAX_CODINGS = 5  # Each one holds a window of its own.
+_EMPTY = "trio_sse.empty"
 
 
 def open_body(response: httpx.Response, idle_timeout: float | None = None) -> Body:
     """Return the inflated body."""
     if response.is_stream_consumed or response.is_closed:
-        return IterableBody(response.aiter_bytes(), response)
+        return IterableBody(_nothing() if was_empty(response) else response.aiter_bytes(), response)
     codings = [
         coding
         for name, value in response.headers.raw
         if name.lower() == b"content-encoding"
         for coding in value.decode("latin-1").lower().replace(",", " ").split()
-        if coding != "identity"
+        if coding in CODINGS
     ]
-    if len(codings) > 1 or (codings and codings[0] not in CODINGS):
-        # Only a request that asked for this coding has httpx inflate it, without a bound.
-        if len(codings) == 1 and codings[0] in _offered_codings(response):
-            return IterableBody(response.aiter_bytes(), response, idle_timeout)
-        return IterableBody(_unreadable(codings), response)
+    if codings and (reason := _why_unreadable(codings)):
+        return IterableBody(_failing(reason), response)
 
     body: Body
     if exchange := exchange_of(response):
@@ -34,7 +39,25 @@ def open_body(response: httpx.Response, idle_timeout: float | None = None) -> Bo
         assert isinstance(response.stream, AsyncIterable)
         body = IterableBody(aiter(response.stream), response, idle_timeout)
     response.is_stream_consumed = True
-    return InflatedBody(body, codings[0]) if codings else body
+    while codings:
+        body = InflatedBody(body, codings.pop())
+    return body
+
+
+async def read_start(response: httpx.Response) -> bytes:
+    """Close a response that is no stream, and return as much of its body as is worth the wait."""
+    start = bytearray()
+    async with contextlib.aclosing(open_body(response)) as body:
+        with trio.move_on_after(_ERROR_BODY_TIMEOUT), contextlib.suppress(StreamError):
+            while len(start) < MAX_ERROR_BODY_SIZE and (chunk := await receive_some(body.feed)):
+                start += chunk
+            response.extensions[_EMPTY] = not start
+    return bytes(start[:MAX_ERROR_BODY_SIZE])
+
+
+def was_empty(response: httpx.Response) -> bool:
+    """Whether `read_start` came to the body's end, and found nothing before it."""
+    return bool(response.extensions.get(_EMPTY))
 
 
 class _ExchangeBody:
@@ -50,16 +73,20 @@ class _ExchangeBody:
         return self._response.aclose()
 
 
-async def _unreadable(codings: list[str]) -> AsyncIterator[bytes]:
-    raise StreamError(
-        f"the stream is compressed as {', '.join(codings)[:40]!r}, which was not asked for; "
-        "have the server send gzip, deflate or no compression"
-    )
+def _why_unreadable(codings: list[str]) -> str | None:
+    if len(codings) > _MAX_CODINGS:
+        return f"the stream is compressed more than {_MAX_CODINGS} times over; check the server"
+    for coding in codings:
+        if not codec_for(coding):
+            return f"the stream is compressed as {coding!r}; to read it, {REMEDIES[coding]}"
+    return None
+
+
+async def _failing(reason: str) -> AsyncIterator[bytes]:
+    raise StreamError(reason)
     yield
 
 
-def _offered_codings(response: httpx.Response) -> list[str]:
-    try:
-        return response.request.headers.get_list("accept-encoding", split_commas=True)
-    except RuntimeError:
-        return []
+async def _nothing() -> AsyncIterator[bytes]:
+    return
+    yield
