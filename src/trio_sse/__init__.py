@@ -14,7 +14,7 @@ from ._streams.stream import EventStream, Subscription
 from ._wire.decoders import DataLineDecoder, Decoder, JsonLinesDecoder, SseDecoder
 from ._wire.errors import EventTooLarge, StreamError
 from ._wire.event import Event
-from ._wire.frames import CONTENT_TYPE, delta, done, encode, event, failure, headers
+from ._wire.frames import CONTENT_TYPE, comment, delta, done, encode, event, failure, headers, retry
 from ._wire.reader import EventReader, EventSink, Flow
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "Subscription",
     "SubscriptionStatistics",
     "Transport",
+    "comment",
     "delta",
     "done",
     "encode",
@@ -55,6 +56,7 @@ __all__ = [
     "open_reader",
     "open_stream",
     "open_streams",
+    "retry",
     "sse_events",
     "start_stream",
 ]

@@ -1,20 +1,28 @@
 """Which failures are worth another attempt, and how long to wait before it."""
 
 import email.utils
+import inspect
 import random
 import time
+from collections.abc import Callable
 
 import attrs
 import httpx
 
+from .._wire.errors import StreamError
 from .errors import BadStatus, ConnectFailed, ConnectionLost, IdleTimeout
 
-RETRIED_STATUSES = {408, 429, 500, 502, 503, 504}
+RETRIED_STATUSES = {408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529}  # 52x are CDNs'.
 
 _SHORTEST_DELAY = 0.01
 _LONGEST_DELAY = 24 * 60 * 60.0
 # Not the shared generator: processes that seed it alike would all come back together.
 _jitter = random.SystemRandom().uniform
+
+
+def check_plain_function(name: str, function: object) -> None:
+    if function is not None and (not callable(function) or inspect.iscoroutinefunction(function)):
+        raise TypeError(f"{name} must be a plain function, not async; or None")
 
 
 @attrs.frozen
@@ -24,6 +32,7 @@ class Reconnect:
     The wait is between half and all of `initial_delay` seconds, which doubles up to `max_delay`.
     A server's `retry:` replaces `initial_delay`, and neither it nor `Retry-After` is undercut.
     After `max_attempts` attempts in a row without progress, the last error is raised.
+    `retry_if(error)` decides which failed requests and cuts are retried, not the usual list.
     """
 
     initial_delay: float = attrs.field(default=0.5, validator=attrs.validators.gt(0))
@@ -31,6 +40,10 @@ class Reconnect:
     max_attempts: int | None = attrs.field(
         default=None, validator=attrs.validators.optional(attrs.validators.ge(1))
     )
+    retry_if: Callable[[StreamError], bool] | None = attrs.field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        check_plain_function("retry_if", self.retry_if)
 
 
 def delay(policy: Reconnect, waits: int, retry_ms: int | None, error: Exception | None) -> float:

@@ -8,7 +8,8 @@ import attrs
 import httpx
 
 from .._wire.decoders import Decoder
-from .backoff import Reconnect
+from .._wire.event import Event
+from .backoff import Reconnect, check_plain_function
 from .errors import describe
 from .http11 import NOT_IN_A_VALUE, TOKEN
 
@@ -69,6 +70,10 @@ class Source:
     reconnects, and `False` never does. `last_event_id` is where to start. `idle_timeout` is the
     seconds without any byte after which the connection counts as broken. The repr shows no
     credentials and no query.
+
+    `cursor(event)` returns the event's id, or None to keep the last one. Once there is an id,
+    `resume(id)` returns the source to request in place of this one, and any method and framing
+    can resume. With `allow_json`, a JSON body in place of a stream is its one, last event.
     """
 
     url: httpx.URL = attrs.field(converter=_parse_url)
@@ -84,6 +89,9 @@ class Source:
     reconnect: Reconnect | bool | None = attrs.field(default=None, kw_only=True)
     last_event_id: str = attrs.field(converter=_empty_if_none, kw_only=True)
     idle_timeout: float | None = attrs.field(default=None, kw_only=True)
+    cursor: Callable[[Event], str | int | None] | None = attrs.field(default=None, kw_only=True)
+    resume: "Callable[[str], SourceLike] | None" = attrs.field(default=None, kw_only=True)
+    allow_json: bool = attrs.field(default=False, kw_only=True)
 
     @last_event_id.default
     def _from_the_header(self) -> str:
@@ -112,6 +120,9 @@ class Source:
             raise ValueError("last_event_id cannot hold a line break or a NUL")
         if self.idle_timeout is not None and not self.idle_timeout > 0:
             raise ValueError("idle_timeout must be a number of seconds above zero, or None")
+        if self.cursor is not None or self.resume is not None:
+            check_plain_function("cursor", self.cursor)
+            check_plain_function("resume", self.resume)
 
     def __repr__(self) -> str:
         return f"<Source {self.method} {describe(self.url)}>"
@@ -130,9 +141,25 @@ class SourceOptions(TypedDict, total=False):
     reconnect: Reconnect | bool | None
     last_event_id: str | None
     idle_timeout: float | None
+    cursor: Callable[[Event], str | int | None] | None
+    resume: "Callable[[str], SourceLike] | None"
+    allow_json: bool
 
 
 SourceLike = Source | httpx.URL | str
+
+
+def resuming(source: Source, last_event_id: str) -> Source:
+    """Return what to request in order to continue after `last_event_id`."""
+    if NOT_IN_A_VALUE.search(last_event_id.encode()):
+        raise ValueError("an event's id holds a line break or a NUL, so it cannot be sent back")
+    if source.resume is None:
+        return source
+    request = source.resume(last_event_id)
+    if not isinstance(request, SourceLike):
+        raise TypeError(f"resume must return a Source or a URL, not {type(request).__name__}")
+    request = as_source(request, {})
+    return attrs.evolve(request, idle_timeout=request.idle_timeout or source.idle_timeout)
 
 
 def as_source(source: SourceLike, options: SourceOptions) -> Source:

@@ -167,6 +167,7 @@ class Buffer(Generic[T]):
                 if self.ready and patience.cancelled_caught:
                     break
                 await self.wait_for_item()  # Another task may have taken them.
+                self.refill(limit)
         finally:
             self.receivers -= 1
         return self.take_up_to(limit)

@@ -42,6 +42,8 @@ class BufferedChannel(trio.abc.ReceiveChannel[T]):
         It returns sooner when the buffer is full. A cancelled call loses nothing, and the end or
         a failure is raised, as by `receive`, only after the items before it have been returned.
         """
+        if not isinstance(limit, int):
+            raise TypeError("limit must be a whole number of items")
         if not (limit >= 1 and within >= 0):
             raise ValueError("limit must be at least 1, and within must not be negative")
         return await self._buffer.receive_batch(limit, within)

@@ -1,7 +1,6 @@
 """Many streams, one channel."""
 
 import contextlib
-import inspect
 from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping
 from typing import Any, Generic, TypeVar
@@ -9,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import httpx
 import trio
 
-from .._http.backoff import Reconnect, delay
+from .._http.backoff import Reconnect, check_plain_function, delay
 from .._http.client import open_client
 from .._http.source import SourceLike, as_source
 from .._wire.event import Event
@@ -23,7 +22,7 @@ from .upstream import Upstream
 
 K = TypeVar("K", bound=Hashable)
 
-_AFTER_ON_ERROR = Reconnect(initial_delay=0.1)
+_WHEN_ADDED_AGAIN = Reconnect(initial_delay=0.1)
 
 
 @contextlib.asynccontextmanager
@@ -33,6 +32,7 @@ async def open_streams(
     client: httpx.AsyncClient | None = None,
     limit: int | None = None,
     on_error: Callable[[K, Exception], object] | None = None,
+    on_end: Callable[[K], object] | None = None,
     keep_open: bool = False,
 ) -> AsyncIterator["MergedStreams[K]"]:
     """Read many streams as one channel of `(key, event)`, for `async with`.
@@ -40,12 +40,13 @@ async def open_streams(
     Entering does not wait for any connection. At most `limit` are open at once. The channel ends
     when every stream has, unless `keep_open`. A stream's failure comes after its events: a receive
     raises it, with `.key` set, or calls the plain function `on_error(key, error)`. Either way the
-    other streams go on. Leaving the block closes them all.
+    other streams go on. After the last event of one that ended cleanly, a receive calls the plain
+    function `on_end(key)`. Both functions may `add`. Leaving the block closes every stream.
     """
     if limit is not None and limit < 1:
         raise ValueError("limit must be at least 1")
-    if inspect.iscoroutinefunction(on_error):
-        raise TypeError("on_error must be a plain function; it can start a task for slow work")
+    check_plain_function("on_error", on_error)
+    check_plain_function("on_end", on_end)
     async with (
         contextlib.nullcontext(client) if client else open_client() as client,
         open_hidden_nursery() as nursery,
@@ -54,7 +55,7 @@ async def open_streams(
         def upstream_for(source: SourceLike) -> Upstream:
             return RemoteUpstream(as_source(source, {}), client)
 
-        merged = MergedStreams(nursery, upstream_for, limit, on_error, keep_open)
+        merged = MergedStreams(nursery, upstream_for, limit, on_error, keep_open, on_end)
         with contextlib.closing(merged):
             for key, source in sources.items():
                 merged.add(key, source)
@@ -71,6 +72,7 @@ class MergedStreams(ClosableChannel[tuple[K, Event]], Generic[K]):
         limit: int | None = None,
         on_error: Callable[[K, Exception], object] | None = None,
         keep_open: bool = False,
+        on_end: Callable[[K], object] | None = None,
     ) -> None:
         self._merged = MergedBuffer[K](self._retire)
         super().__init__(self._merged)
@@ -78,6 +80,7 @@ class MergedStreams(ClosableChannel[tuple[K, Event]], Generic[K]):
         self._upstream_for = upstream_for
         self._limit = limit
         self._on_error = on_error
+        self._on_end = on_end
         self._keep_open = keep_open
         self._streams: dict[K, StreamBuffer[K]] = {}
         self._queued: OrderedDict[StreamBuffer[K], None] = OrderedDict()  # For a place in `limit`.
@@ -90,6 +93,7 @@ class MergedStreams(ClosableChannel[tuple[K, Event]], Generic[K]):
 
         Raises `ValueError` if `key` is in use, and `trio.ClosedResourceError` once closed. A key
         that `on_error` adds again backs off first, for longer each time that it gives no event.
+        So does one that `on_end` adds again, if it gave no event.
         """
         if self._merged.closed:
             raise trio.ClosedResourceError("these streams were closed")
@@ -97,8 +101,12 @@ class MergedStreams(ClosableChannel[tuple[K, Event]], Generic[K]):
             raise ValueError("this key already has a stream; remove it first")
         stream = self._streams[key] = StreamBuffer(key, self._upstream_for(source), self._merged)
         self._merged.ending = None
-        if (failed := self._being_reported) is not None and failed.key == key:
-            stream.failures = 1 if failed.reader.events_received else failed.failures + 1
+        if (old := self._being_reported) is not None and old.key == key:
+            if not old.reader.events_received:
+                stream.failures = old.failures + 1
+            elif old.ending and old.ending.failure:
+                stream.failures = 1
+        if stream.failures:
             self._nursery.start_soon(self._queue_after_back_off, stream)
         else:
             self._queue(stream)
@@ -134,7 +142,7 @@ class MergedStreams(ClosableChannel[tuple[K, Event]], Generic[K]):
 
     async def _queue_after_back_off(self, stream: StreamBuffer[K]) -> None:
         with stream.scope:
-            await trio.sleep(delay(_AFTER_ON_ERROR, stream.failures - 1, None, None))
+            await trio.sleep(delay(_WHEN_ADDED_AGAIN, stream.failures - 1, None, None))
         if not stream.closed:
             stream.scope = trio.CancelScope()
             self._queue(stream)
@@ -166,14 +174,15 @@ class MergedStreams(ClosableChannel[tuple[K, Event]], Generic[K]):
         del self._streams[stream.key]
         self._free_place(stream)
         self._end_if_none_is_left()
-        if (failure := stream.ending.failure) is None:
-            return
-        failure.key = stream.key  # type: ignore[attr-defined]
-        if self._on_error is None:
-            raise failure
         self._being_reported = stream
         try:
-            self._on_error(stream.key, failure)
+            if (failure := stream.ending.failure) is not None:
+                failure.key = stream.key  # type: ignore[attr-defined]
+                if self._on_error is None:
+                    raise failure
+                self._on_error(stream.key, failure)
+            elif self._on_end is not None:
+                self._on_end(stream.key)
         finally:
             self._being_reported = None
 

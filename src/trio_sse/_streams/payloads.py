@@ -3,6 +3,7 @@
 import httpx
 import trio
 
+from .._http.exchange import exchange_of
 from .._wire.decoders import BLANKS, Decoder, JsonLinesDecoder, SseDecoder
 from .._wire.event import Event
 from .._wire.reader import CONTINUE, Flow
@@ -17,7 +18,8 @@ def sse_events(response: httpx.Response) -> "Payloads":
     """Iterate over the data of an open SSE response: trimmed, without blanks and `[DONE]`.
 
     Iterating raises `BadStatus` or `BadContentType` for an error page, and `ConnectionLost` for a
-    network error. The response is closed at the end, on failure, and by `aclose`. On
+    network error, or for half a line at the end of a body that only the connection's close ends.
+    The response is closed at the end, on failure, and by `aclose`. On
     `open_client`, a cancelled step loses nothing; httpx's own transport closes the connection,
     and the next step raises `ConnectionLost`.
     """
@@ -50,6 +52,7 @@ class _PayloadBuffer(Buffer[str]):
         super().__init__()
         self._reader = Reader(upstream, self)
         self._busy = False
+        self._has_news = False  # Since this read began.
 
     def deliver(self, events: list[Event], size: int) -> Flow:
         trimmed = [event.data.strip(BLANKS) for event in events]
@@ -57,26 +60,29 @@ class _PayloadBuffer(Buffer[str]):
             payloads := [data for data in trimmed if data and data != "[DONE]"]
         ) and not self.closed:
             self.put(payloads, size)
+            self._has_news = True
         return CONTINUE
 
     def has_room(self, size: int) -> bool:
-        return not self.ready
+        return not self._has_news
 
     async def wait_for_room(self, size: int) -> None:
-        raise AssertionError("only a receiver that has taken everything reads")
+        raise AssertionError("only a receiver that wants more reads")
 
     async def wait_for_change(self) -> None:
         if self._busy:
             raise trio.BusyResourceError("another task is reading this response")
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._busy = True
+        self._busy, self._has_news = True, False
         try:
             await self._read()
         finally:
             self._busy = False
 
     def _may_grow_to(self, limit: int) -> bool:
-        return False  # To give up waiting for a read would break any transport but ours.
+        # To give up waiting for a read would break any transport but ours.
+        response = self._reader.upstream.response
+        return bool(response and exchange_of(response)) and super()._may_grow_to(limit)
 
     async def _read(self) -> None:
         upstream, ending = self._reader.upstream, Ending()
@@ -84,7 +90,7 @@ class _PayloadBuffer(Buffer[str]):
             if upstream.state == "connecting":
                 await upstream.open()
             while await self._reader.advance():
-                if self.ready or self.closed:
+                if self._has_news or self.closed:
                     return
         except Exception as error:
             ending = Ending(as_failure(error))

@@ -15,7 +15,6 @@ from .._wire.reader import CONTINUE, STOP, Flow
 from .buffer import weigh
 from .errors import Ending, as_failure
 from .nursery import open_hidden_nursery
-from .rules import ResponseEnd
 from .statistics import State, StreamStatistics
 from .upstream import Upstream
 
@@ -44,6 +43,9 @@ class Reader:
         self._rules = upstream.rules
         self._decoder: Decoder | None = None  # While a response is being read.
         self._opened_at = 0.0
+        self._opened_after = 0  # Bytes of earlier responses.
+        self._clock = trio.lowlevel.current_clock()  # A third of the cost of `trio.current_time`.
+        self._last_event_at: float | None = None
         self._unread = b""  # A read that the sink had no room for.
         self._bytes_received = 0
         self._unweighed = 0  # Bytes since the last event.
@@ -74,7 +76,8 @@ class Reader:
         if self._decoder is None:
             assert upstream.decoder
             rules.begin(upstream.decoder)
-            self._decoder, self._opened_at = upstream.decoder, trio.current_time()
+            self._decoder, self._opened_at = upstream.decoder, self._clock.current_time()
+            self._opened_after = self._bytes_received
         cut: StreamError | None = None
         try:
             unread, self._unread = self._unread, b""
@@ -85,8 +88,11 @@ class Reader:
             return self._flow is not STOP
 
         self._decoder = None
-        no_content = upstream.response is not None and upstream.response.status_code == 204
-        verdict = rules.judge(ResponseEnd(cut, trio.current_time() - self._opened_at, no_content))
+        if ended and not cut:
+            cut = upstream.find_cut()
+        seconds = self._clock.current_time() - self._opened_at
+        is_empty = self._bytes_received == self._opened_after
+        verdict = rules.judge(upstream.describe_end(cut, seconds, is_empty))
         self._deliver(verdict.events, weigh(verdict.events))
         if verdict.failure:
             raise verdict.failure
@@ -106,6 +112,8 @@ class Reader:
             consumers=consumers,
             bytes_received=self._bytes_received,
             events_received=self.events_received,
+            last_event_id=self._rules.last_event_id,
+            last_event_at=self._last_event_at,
             events_skipped=self._rules.events_skipped,
             events_buffered=buffered,
             events_dropped=dropped,
@@ -134,6 +142,7 @@ class Reader:
             size, self._unweighed = self._unweighed, 0
             if events := rules.screen(events):
                 self.events_received += len(events)
+                self._last_event_at = self._clock.current_time()
                 # Far more bytes than one read were a large event, or else mostly pings.
                 self._flow = sink.deliver(events, size if size <= _TWO_READS else weigh(events))
             if self._flow is STOP or rules.hang_up:
@@ -168,4 +177,5 @@ class Reader:
     def _deliver(self, events: list[Event], size: int) -> None:
         if events:
             self.events_received += len(events)
+            self._last_event_at = self._clock.current_time()
             self._flow = self._sink.deliver(events, size)

@@ -33,6 +33,7 @@ from .._wire.errors import StreamError
 from .._wire.event import Event
 from .._wire.log import logger
 from .buffer import MAX_BUFFER_SIZE, weigh
+from .cursor import IdTracker
 from .errors import StartedOver
 from .history import FIRST, LAST, History, Recall
 from .rules import ResponseEnd, Rules, Verdict
@@ -86,7 +87,8 @@ class Resume(Rules):
         self._source = source
         self._clock = clock
         self._cautious = source.reconnect is None
-        self._may_reconnect = bool(source.reconnect) or (self._cautious and source.method == "GET")
+        is_safe = source.method == "GET" or source.resume is not None
+        self._may_reconnect = bool(source.reconnect) or (self._cautious and is_safe)
         self._resume_from = self._saved_id = source.last_event_id
         self._recent: list[Event] = []  # New, and not yet in the history.
         self._response: _Response | None = None
@@ -159,11 +161,14 @@ class Resume(Rules):
         last = held[response.greeting :] if is_replay else held
         if self.hang_up:
             return Verdict(last, response.failure) if response.failure else self._finish(last)
+        had_id = bool(self._resume_from)
         fragment = self._note_end(response, cut)
 
-        if end.no_content or (not cut and self._said_done()):
+        if end.is_last or (not cut and self._said_done()):
             return self._finish(last)
-        if not self._can_resume():
+        if end.is_bare:
+            return Verdict(held, self._not_resumed()) if self._cut else self._finish(last)
+        if not self._can_resume(had_id):
             return Verdict(held, cut) if cut else self._finish(held)
         moved_on = response.has_news or response.has_surplus
         progress = moved_on or end.seconds >= _SETTLED
@@ -318,9 +323,17 @@ class Resume(Rules):
             self._unterminated = replace(fragment, id=self._resume_from, redelivered=may_be_old)
         return True
 
-    def _can_resume(self) -> bool:
-        has_id = bool(self._resume_from) and isinstance(self.decoder, SseDecoder)
-        return self._may_reconnect and (has_id or not self._cautious)
+    def _can_resume(self, had_id: bool) -> bool:
+        if not self._may_reconnect:
+            return False
+        if self._source.resume:
+            # If the server has taken its id back, the first request must still not be sent again.
+            return bool(self._resume_from) or not (
+                self._cautious or had_id or self._history.first_ids
+            )
+        # Only SSE says that a server reads Last-Event-ID.
+        framing = self.decoder.framing if isinstance(self.decoder, IdTracker) else self.decoder
+        return not self._cautious or (bool(self._resume_from) and isinstance(framing, SseDecoder))
 
     def _said_done(self) -> bool:
         last = self._unterminated or self._last

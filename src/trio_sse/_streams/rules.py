@@ -14,8 +14,10 @@ class ResponseEnd:
     cut: StreamError | None
     seconds: float
     """How long the response was open."""
-    no_content: bool
-    """Whether its status was 204."""
+    is_last: bool
+    """Whether it says that no other follows: a 204, or a JSON reply."""
+    is_bare: bool
+    """Whether it was only a status, such as an empty 202, and not an empty stream."""
 
 
 @attrs.define
@@ -32,6 +34,8 @@ class Verdict:
 class Rules:
     """These deliver one response as it is. A subclass may drop, hold and mark events, and go on."""
 
+    decoder: Decoder
+
     def __init__(self) -> None:
         self.deadline = math.inf
         """When to call `expire`. The reader adds the time that it spends waiting for consumers."""
@@ -44,7 +48,7 @@ class Rules:
     @property
     def last_event_id(self) -> str:
         """Where the next request is to resume from."""
-        return ""
+        return self.decoder.last_event_id if hasattr(self, "decoder") else ""
 
     def begin(self, decoder: Decoder) -> None:
         """Get ready for a response."""

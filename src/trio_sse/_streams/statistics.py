@@ -28,6 +28,10 @@ class StreamStatistics:
     consumers: int
     bytes_received: int
     events_received: int
+    last_event_id: str
+    """The id that the reader has got to, or "". Your loop may not have had that event yet."""
+    last_event_at: float | None
+    """When the reader last got an event, on Trio's clock. Comments and repeats do not count."""
     events_skipped: int
     """Repeats that a resumed response sent, which were not delivered again."""
     events_buffered: int

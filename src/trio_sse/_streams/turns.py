@@ -28,7 +28,7 @@ class StreamBuffer(Buffer[Event], Generic[K]):
         self.key = key
         self.reader = Reader(upstream, self)
         self.scope = trio.CancelScope()
-        self.failures = 0  # Of this key in a row, each of them added again by `on_error`.
+        self.failures = 0  # Of this key in a row, empty ends included, each added again.
         self.drained: trio.Event | None = None
         self._merged = merged
         self._has_budget = False
@@ -71,6 +71,7 @@ class MergedBuffer(Buffer[tuple[K, Event]]):
         self.turns: OrderedDict[StreamBuffer[K], None] = OrderedDict()
         self.finished: OrderedDict[StreamBuffer[K], None] = OrderedDict()
         self._backlog = 0  # Bytes in the streams' buffers.
+        self._gathered = 0  # Bytes that a batch has drawn from them into `ready`.
         self._wanting_budget = trio.lowlevel.ParkingLot()
 
     def give_a_turn(self, stream: StreamBuffer[K], added_size: int) -> None:
@@ -110,15 +111,24 @@ class MergedBuffer(Buffer[tuple[K, Event]]):
         ready = self.ready
         if not ready:
             self._release(self._ready_size)
+            self._gathered = 0
             while self.finished and not ready:
                 self._on_finished(self.finished.popitem(last=False)[0])
         if self.turns and len(ready) < wanted:
+            self._gathered += self._backlog
             self._serve(ITEMS_PER_TURN if wanted == 1 else wanted - len(ready))
+            self._gathered -= self._backlog
             self._share_budget()
         return bool(ready)
 
+    def take_up_to(self, limit: int) -> list[tuple[K, Event]]:
+        if limit >= len(self.ready):
+            self._gathered = 0
+        return super().take_up_to(limit)
+
     def _may_grow_to(self, limit: int) -> bool:
-        return not self.finished and super()._may_grow_to(limit)
+        has_room = self._gathered < MAX_BUFFER_SIZE
+        return has_room and not self.finished and super()._may_grow_to(limit)
 
     def _serve(self, count: int) -> None:
         turns, items = self.turns, list[tuple[K, Event]]()

@@ -10,7 +10,8 @@ from .._http.checks import check, framing_of
 from .._http.response import open_body
 from .._wire.decoders import Decoder, SseDecoder
 from .._wire.errors import StreamError
-from .rules import Rules, Verdict
+from .cuts import cut_short, ends_at_close, may_be_half
+from .rules import ResponseEnd, Rules, Verdict
 from .statistics import State
 
 
@@ -37,6 +38,17 @@ class Upstream(abc.ABC):
     def explain(self, cut: StreamError) -> StreamError:
         """Return the error to report for what cut a response."""
         return cut
+
+    def find_cut(self) -> StreamError | None:
+        """Return an error if a response that seemed to end cleanly was probably cut."""
+        assert self.decoder
+        line, response = self.decoder.unfinished_line, self.response
+        if line and response and ends_at_close(response) and may_be_half(line):
+            return cut_short(response)
+        return None
+
+    def describe_end(self, cut: StreamError | None, seconds: float, is_empty: bool) -> ResponseEnd:
+        return ResponseEnd(cut, seconds, is_last=False, is_bare=False)
 
     async def aclose(self) -> None:
         await self.close_body()

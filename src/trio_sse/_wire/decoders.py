@@ -39,9 +39,14 @@ class Decoder(abc.ABC):
         """The id to resume from: that of the last block that a blank line closed."""
         self.retry: int | None = None
         """The reconnection delay that the server asked for, in milliseconds."""
-        self.failure: EventTooLarge | None = None
+        self.failure: Exception | None = None
         self._lines = LineSplitter()
         self._held = bytearray()  # The open event's data from earlier reads, LF after each line.
+
+    @property
+    def unfinished_line(self) -> bytes:
+        """What has come since the last line break."""
+        return bytes(self._lines.partial)
 
     @abc.abstractmethod
     def parse(self, text: str) -> list[Event]:

@@ -1,6 +1,7 @@
 """Events to bytes, and the headers that go before them."""
 
 import json
+import math
 from typing import Any
 
 import msgspec
@@ -48,6 +49,25 @@ def failure(message: str) -> bytes:
 def done(data: Any) -> bytes:
     """Return the frame that ends an answer."""
     return event("done", data)
+
+
+def retry(seconds: float) -> bytes:
+    """Return the frame that tells the client how long to wait before it reconnects.
+
+    It is rounded to milliseconds. Raises `ValueError` unless `seconds` is finite and not negative.
+    """
+    if not 0 <= seconds * 1000 < math.inf:
+        raise ValueError("seconds must be a finite number that is not negative")
+    return b"retry: %d\n\n" % round(seconds * 1000)
+
+
+def comment(text: str) -> bytes:
+    """Return a frame that clients ignore. No line of `text` can be read as a field.
+
+    Raises `ValueError` for a lone surrogate.
+    """
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n", "\n: ")
+    return f": {lines}\n\n".encode()
 
 
 def headers(http_version: str = "1.1") -> dict[str, str]:
