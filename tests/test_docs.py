@@ -37,6 +37,11 @@ def origin(request):
         case "v1":
             said = request.json()["messages"][-1]["content"]
             return [sse(chat(content="You said: "), chat("stop", content=said), "[DONE]")]
+        case "orders":
+            after = int(request.url.params.get("after", 0))
+            lines = "".join(f'{{"seq":{n}}}\n' for n in range(after + 1, 4))
+            ndjson = {"content-type": "application/x-ndjson"}
+            return [Status(200, ndjson, lines) if lines else Status(204)]
         case "slow":
             return [Stall()]
         case "words":

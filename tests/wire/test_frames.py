@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trio_sse
-from trio_sse import Event, SseDecoder, encode
+from trio_sse import Event, SseDecoder, comment, encode, retry
+from trio_sse.server import EventResponse
+from trio_sse.testing import open_asgi_client
 
 labels = st.text(st.characters(codec="utf-8", exclude_characters="\r\n\0"))
 data = st.lists(st.text() | st.sampled_from(["\n", "\r", " ", "id: 1", "\ufeff"])).map("".join)
@@ -86,3 +88,30 @@ def test_headers():
     }
     assert trio_sse.headers("2") == common
     assert trio_sse.headers() == {**common, "connection": "keep-alive"}
+
+
+@pytest.mark.parametrize("end", ["\n", "\r", "\r\n"])
+def test_a_comments_text_stays_a_comment(end):
+    frame = comment(f"a{end}{end}id: 1{end}data: b{end}")
+    assert frame == b": a\n: \n: id: 1\n: data: b\n: \n\n"
+
+
+async def test_a_response_passes_these_frames_on():
+    async def source():
+        yield retry(2)
+        yield comment("event: done\ndata: {}")
+        yield Event("a")
+
+    async with open_asgi_client(EventResponse(source())) as client:
+        body = (await client.get("http://test/")).content
+    assert b"retry: 2000\n\n: event: done\n: data: {}\n\ndata: a\n\n" in body
+
+
+def test_retry_is_written_in_milliseconds():
+    assert (retry(1.5), retry(0)) == (b"retry: 1500\n\n", b"retry: 0\n\n")
+
+
+@pytest.mark.parametrize("seconds", [-1, float("inf"), float("nan")])
+def test_a_retry_that_no_client_would_read_is_refused(seconds):
+    with pytest.raises(ValueError, match="seconds"):
+        retry(seconds)

@@ -44,7 +44,7 @@ class Reader:
         self._decoder: Decoder | None = None  # While a response is being read.
         self._opened_at = 0.0
         self._opened_after = 0  # Bytes of earlier responses.
-        self._clock = trio.lowlevel.current_clock()  # A third of the cost of `trio.current_time`.
+        self._clock = trio.lowlevel.current_clock()  # Half the cost of `trio.current_time`.
         self._last_event_at: float | None = None
         self._unread = b""  # A read that the sink had no room for.
         self._bytes_received = 0
