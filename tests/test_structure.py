@@ -16,9 +16,9 @@ PUBLIC = {
         BadContentType BadStatus CONTENT_TYPE ConnectFailed ConnectionLost DataLineDecoder Decoder
         Event EventReader EventSink EventStream EventTooLarge Flow IdleTimeout JsonLinesDecoder
         MergedStreams Reconnect SlowConsumer Source SseDecoder StartedOver StreamError
-        StreamStatistics Subscription SubscriptionStatistics Transport delta done encode event
-        failure headers json_lines_events open_client open_reader open_stream open_streams
-        sse_events start_stream
+        StreamStatistics Subscription SubscriptionStatistics Transport comment delta done encode
+        event failure headers json_lines_events open_client open_reader open_stream open_streams
+        retry sse_events start_stream
     """,
     "trio_sse.llm": """
         Anthropic BadPayload Deltas Dialect Gemini Ollama OpenAIChat OpenAIResponses Piece

@@ -75,16 +75,26 @@ async def interface_cost(interface, url):
             return answer
 
     count = 0
-    async with trio_sse.open_client(verify=tls()) as client:
+    # The origin takes a proxy's form of request too, so it stands in for one.
+    proxy = url.partition("/flood")[0] if interface == "proxy" else None
+    async with trio_sse.open_client(verify=tls(), proxy=proxy) as client:
         start = time.process_time()
         if interface == "sse_events":
             async with client.stream("GET", url) as response:
                 async for _ in trio_sse.sse_events(response):
                     count += 1
         else:
-            async with trio_sse.open_stream(url, client=client) as stream:
+            cursor = (lambda event: event.data[-20:]) if interface == "cursor" else None
+            async with trio_sse.open_stream(url, client=client, cursor=cursor) as stream:
                 if interface == "drain":
                     count = (await stream.drain(Counter())).events
+                elif interface == "receive_batch":
+                    while count < COUNT:
+                        count += len(await stream.receive_batch(500, within=0.01))
+                elif interface in ("cursor", "proxy"):
+                    async for _ in stream:
+                        if (count := count + 1) == COUNT:
+                            break
                 else:
                     for _ in range(COUNT):
                         await stream.receive()
@@ -101,6 +111,9 @@ def interfaces(url):
         "`drain`": (interface_cost, "drain", flood),
         "`sse_events`": (interface_cost, "sse_events", flood),
         "NDJSON": (cost, "ours", lines, 1, COUNT),
+        "`receive_batch(500)`": (interface_cost, "receive_batch", flood),
+        "`cursor=`": (interface_cost, "cursor", flood),
+        "through an HTTP proxy": (interface_cost, "proxy", flood),
         "`receive()`": (interface_cost, "receive", flood),
         "a stock httpx client": (cost, "ours_on_stock_httpx", flood, 1, COUNT),
         "httpx-sse on the same client": (cost, "httpx_sse", flood, 1, COUNT),
