@@ -9,13 +9,25 @@ from ._ollama import Ollama
 from ._openai_chat import OpenAIChat
 from ._openai_responses import OpenAIResponses
 from ._reading import ReplyStream, collect, open_reply
-from ._reply import Piece, Reasoning, Reply, Text, ToolCall
+from ._reply import (
+    Ending,
+    Piece,
+    Reasoning,
+    Reply,
+    Text,
+    Timings,
+    ToolCall,
+    ToolCallDelta,
+    Usage,
+    Withdrawn,
+)
 
 __all__ = [
     "Anthropic",
     "BadPayload",
     "Deltas",
     "Dialect",
+    "Ending",
     "Gemini",
     "Ollama",
     "OpenAIChat",
@@ -27,8 +39,12 @@ __all__ = [
     "ReplyError",
     "ReplyStream",
     "Text",
+    "Timings",
     "ToolCall",
+    "ToolCallDelta",
     "Truncated",
+    "Usage",
+    "Withdrawn",
     "collect",
     "open_reply",
 ]

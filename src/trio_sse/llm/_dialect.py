@@ -14,7 +14,7 @@ from ._drafts import CallDraft, TextDraft, join, mend, sendable
 from ._errors import BadPayload, ProviderError, ReplyError, Truncated, reports_error
 from ._framing import BARE, ChunkDecoder
 from ._json import parse
-from ._reply import Piece, Reasoning, Reply, Text
+from ._reply import Piece, Reasoning, Reply, Text, Usage
 
 _WRONG_SHAPE = (AttributeError, TypeError, LookupError, ValueError)
 
@@ -32,6 +32,11 @@ class Dialect(abc.ABC):
     def __init__(self) -> None:
         self.pieces: list[Piece] | None = None
         """If this is a list, pieces are appended to it as they arrive."""
+        self.partial = False
+        """Whether `pieces` also gets a `ToolCallDelta` for each fragment of a call's arguments."""
+        self.id = self.model = ""
+        self.usage = Usage()
+        """As reported so far."""
         self.complete = False
         """Whether the reply would count as whole if the stream ended here."""
         self.stopped = False
@@ -99,6 +104,11 @@ class Dialect(abc.ABC):
             message=None,
         )
         return attrs.evolve(reply, message=sendable(self.message(reply)))
+
+    @property
+    def has_content(self) -> bool:
+        """Whether any text, reasoning or tool call has begun to arrive."""
+        return bool(self._text.parts or self._reasoning.parts or self.calls)
 
     # For a subclass to implement.
 
