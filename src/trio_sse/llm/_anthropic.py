@@ -7,6 +7,7 @@ import attrs
 from ._dialect import Dialect
 from ._drafts import CallDraft, join
 from ._reply import Reply
+from ._usage import anthropic_usage, merged
 
 _EVENTS = {
     "message",
@@ -57,6 +58,7 @@ class Anthropic(Dialect):
             self._stop(index, left_out=bool(payload.get("incomplete")))
         elif event == "message_start":
             message = payload.get("message") or {}
+            self.identify(message.get("id"), message.get("model"))
             for position, fields in enumerate(message.get("content") or ()):
                 self._start(position, fields)
                 self._stop(position, left_out=False)
@@ -130,7 +132,8 @@ class Anthropic(Dialect):
 
     def _take_outcome(self, fields: dict[str, Any], usage: dict[str, Any] | None) -> None:
         if usage:
-            self.count(usage.get("input_tokens"), usage.get("output_tokens"))
+            total = anthropic_usage(merged(self.usage, usage))
+            self.count(usage.get("input_tokens"), usage.get("output_tokens"), total)
         self.finish(fields.get("stop_reason"))
         if fields.get("stop_reason") == "refusal":
             explanation = (fields.get("stop_details") or {}).get("explanation")

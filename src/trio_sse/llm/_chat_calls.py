@@ -8,11 +8,8 @@ or else the latest, unless it is evidently the head of a new one.
 from collections.abc import Callable
 from typing import Any
 
-from ._drafts import CallDraft, join
+from ._drafts import PLACEHOLDER, CallDraft, join
 from ._json import parse_arguments
-
-PLACEHOLDER = ["{}"]
-"""The parts of arguments that may be empty, or may be replaced by the real ones."""
 
 _STANDARD = {"index", "id", "type", "function"}
 _SPACING = 6  # How many times as long the same JSON can be, with spaces and escapes.

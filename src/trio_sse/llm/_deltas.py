@@ -4,7 +4,10 @@ from typing import Any
 
 from .._wire.decoders import SseDecoder
 from ._dialect import Dialect
-from ._reply import Reply
+from ._reply import Ending, Reply, ToolCall, Usage
+from ._usage import number
+
+_COUNTS = ("input", "cached", "cache_written", "output", "reasoning")
 
 
 class Deltas(Dialect):
@@ -18,25 +21,58 @@ class Deltas(Dialect):
     def take(self, payload: dict[str, Any], name: str) -> None:
         if name == "delta":
             self.add_text(payload.get("text"))
+        elif name == "reasoning" and isinstance(payload.get("text"), str):
+            self.add_reasoning(payload["text"])
         elif name == "gap":  # A hub has lost part of the answer.
             self.stopped = True
         elif name == "done":
-            self.add_refusal(payload.get("refusal"))
-            for call in payload.get("tool_calls") or ():
-                self.open_call(call.get("id"), call.get("name"), call.get("arguments"))
-            self.count(payload.get("input_tokens"), payload.get("output_tokens"))
-            self.finish(payload.get("finish_reason"))
-            self.end()
+            self._take_summary(payload)
+
+    def _take_summary(self, payload: dict[str, Any]) -> None:
+        self.add_refusal(payload.get("refusal"))
+        self.identify(payload.get("id"), payload.get("model"))
+        for fields in payload.get("tool_calls") or ():
+            call = self.open_call(
+                fields.get("id"),
+                fields.get("name"),
+                fields.get("arguments"),
+                kind=fields.get("kind") or "function",
+                namespace=fields.get("namespace"),
+            )
+            self.close_call(call, cut_short=fields.get("complete") is False)
+        counts = {name: number(payload.get("usage"), name) for name in _COUNTS}
+        reported = any(count is not None for count in counts.values())
+        usage = Usage(**counts, raw=payload["usage"]) if reported else None
+        self.count(payload.get("input_tokens"), payload.get("output_tokens"), usage)
+        self.finish(payload.get("finish_reason"))
+        if payload.get("ending") in list(Ending):
+            self._ending = Ending(payload["ending"])
+        self.end()
 
 
 def summary(reply: Reply) -> dict[str, Any]:
     """Return the payload of the `done` that ends `reply`."""
-    calls = [{"id": c.id, "name": c.name, "arguments": c.raw_arguments} for c in reply.tool_calls]
     fields = {
+        "ending": reply.ending and reply.ending.value,
+        "id": reply.id or None,
+        "model": reply.model or None,
         "input_tokens": reply.input_tokens,
         "output_tokens": reply.output_tokens,
+        "usage": _reported({name: getattr(reply.usage, name) for name in _COUNTS}) or None,
         "refusal": reply.refusal,
-        "tool_calls": calls or None,
+        "tool_calls": [_call_summary(call) for call in reply.tool_calls] or None,
     }
-    reported = {key: value for key, value in fields.items() if value is not None}
-    return {"finish_reason": reply.finish_reason, **reported}
+    return {"finish_reason": reply.finish_reason, **_reported(fields)}
+
+
+def _call_summary(call: ToolCall) -> dict[str, Any]:
+    unusual = {
+        "kind": None if call.kind == "function" else call.kind,
+        "namespace": call.namespace or None,
+        "complete": None if call.complete else False,
+    }
+    return {"id": call.id, "name": call.name, "arguments": call.raw_arguments, **_reported(unusual)}
+
+
+def _reported(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}

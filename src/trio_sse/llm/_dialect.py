@@ -10,11 +10,12 @@ import attrs
 from .._wire.decoders import Decoder
 from .._wire.event import Event
 from .._wire.reader import CONTINUE, STOP, Flow
-from ._drafts import CallDraft, TextDraft, join, mend, sendable
+from ._drafts import CallDraft, DeltaFeed, TextDraft, join, mend, sendable
 from ._errors import BadPayload, ProviderError, ReplyError, Truncated, reports_error
 from ._framing import BARE, ChunkDecoder
 from ._json import parse
-from ._reply import Piece, Reasoning, Reply, Text, Usage
+from ._reasons import ending_of
+from ._reply import Ending, Piece, Reasoning, Reply, Text, Usage
 
 _WRONG_SHAPE = (AttributeError, TypeError, LookupError, ValueError)
 
@@ -39,6 +40,8 @@ class Dialect(abc.ABC):
         """As reported so far."""
         self.complete = False
         """Whether the reply would count as whole if the stream ended here."""
+        self.reason_is_routine = False
+        """Whether the first event had a finish reason, or content has followed one."""
         self.stopped = False
         """Whether the end marker or a fault has come, after which nothing counts."""
         self.finish_reason: str | None = None
@@ -47,6 +50,8 @@ class Dialect(abc.ABC):
         self.calls: list[CallDraft] = []
         self._text, self._reasoning = TextDraft(), TextDraft()
         self._refusal: list[str] = []
+        self._ending: Ending | None = None
+        self._has_begun = False
         self._fault: Callable[[Reply], ReplyError] | None = None
 
     def absorb(self, event: Event) -> Flow:
@@ -64,8 +69,10 @@ class Dialect(abc.ABC):
                     self._take_value(payload, event)
                 elif name == "error" or self._is_error(payload, name):
                     self.fail(payload)
-                else:
+                elif self._has_begun and not self.complete:
                     self.take(payload, name)
+                else:
+                    self._take_watchfully(payload, name)
         except RecursionError:
             self._reject(event.data, "is nested too deeply")
         except _WRONG_SHAPE:
@@ -84,11 +91,11 @@ class Dialect(abc.ABC):
                     add("\ufffd")
             try:
                 for call in self.calls:
-                    self.close_call(call)
+                    self.close_call(call, cut_short=self._is_cut_short())
             except RecursionError:
                 self._reject(join(call.parts), "is nested too deeply")
             else:
-                return self.so_far()
+                return attrs.evolve(self.so_far(), ending=self._final_ending())
         self._raise_fault()
 
     def so_far(self) -> Reply:
@@ -102,8 +109,17 @@ class Dialect(abc.ABC):
             input_tokens=self.input_tokens,
             output_tokens=self.output_tokens,
             message=None,
+            usage=self.usage,
+            id=self.id,
+            model=self.model,
         )
         return attrs.evolve(reply, message=sendable(self.message(reply)))
+
+    def take_cut(self) -> None:
+        """Learn that the connection broke or timed out, in place of a clean end."""
+        # A "stop" that may be in every chunk does not show that this chunk was the last.
+        if self.reason_is_routine and not self.stopped and not self._is_cut_short():
+            self.complete = False
 
     @property
     def has_content(self) -> bool:
@@ -156,31 +172,54 @@ class Dialect(abc.ABC):
         if not self._refusal:
             self.add_refusal(reason)
 
-    def open_call(self, id: object, name: str | None, arguments: Any = None) -> CallDraft:
+    def open_call(
+        self,
+        id: object,
+        name: str | None,
+        arguments: Any = None,
+        *,
+        kind: str = "function",
+        namespace: str | None = None,
+    ) -> CallDraft:
         """Start a tool call. Its `add` takes more of the arguments."""
         call = CallDraft("" if id is None else mend(str(id)), _string(name or ""))
+        call.kind, call.namespace = _string(kind), _string(namespace or "")
+        if self.partial:
+            call.feed = DeltaFeed(len(self.calls), self._emit)
         call.add(arguments)
         self.calls.append(call)
         return call
 
-    def close_call(self, call: CallDraft) -> None:
+    def close_call(self, call: CallDraft, *, cut_short: bool = False) -> None:
         """Hand a call over. Those left open are closed when the reply is whole."""
         if not call.closed:
-            closed = call.close()
-            if self.pieces is not None:
-                self.pieces.append(closed)
+            self._emit(call.close(cut_short=cut_short))
 
-    def count(self, input_tokens: object, output_tokens: object) -> None:
-        """Note the tokens used. The last number reported for each wins."""
+    def identify(self, id: object, model: object) -> None:
+        """Note the reply's id and model. The first of each wins."""
+        if not self.id and isinstance(id, str):
+            self.id = mend(id)
+        if not self.model and isinstance(model, str):
+            self.model = mend(model)
+
+    def count(
+        self, input_tokens: object, output_tokens: object, usage: Usage | None = None
+    ) -> None:
+        """Note the tokens used. The last number reported for each wins.
+
+        Give `usage` if there is more to say, or if the provider's figures mean something else.
+        """
         if type(input_tokens) is int:
             self.input_tokens = input_tokens
         if type(output_tokens) is int:
             self.output_tokens = output_tokens
+        self.usage = usage or Usage(input=self.input_tokens, output=self.output_tokens)
 
     def finish(self, reason: str | None) -> None:
         """Note the finish reason, if there is one."""
         if reason:
             self.finish_reason = _string(reason)
+            self._ending = ending_of(reason)
 
     def end(self) -> None:
         """The end marker has come: the reply is whole."""
@@ -190,6 +229,34 @@ class Dialect(abc.ABC):
         """The provider reported an error."""
         self.stopped = True
         self._fault = lambda reply: ProviderError(raw, reply)
+
+    def _emit(self, piece: Piece) -> None:
+        if self.pieces is not None:
+            self.pieces.append(piece)
+
+    def _take_watchfully(self, payload: dict[str, Any], name: str) -> None:
+        """Take the first payload, or one after a finish reason. The rest need no watching."""
+        is_first, before = not self._has_begun, self._extent()
+        self._has_begun = True
+        self.take(payload, name)
+        if self.complete and (is_first or self._extent() != before):
+            self.reason_is_routine = True
+
+    def _extent(self) -> tuple[int, ...]:
+        fragments = len(self.calls[-1].parts) if self.calls else 0
+        return len(self._text.parts), len(self._reasoning.parts), len(self.calls), fragments
+
+    def _is_cut_short(self) -> bool:
+        """Whether something other than the model ended its turn."""
+        imposed = Ending.length, Ending.refusal, Ending.paused
+        return self._ending in imposed or self.finish_reason == "incomplete"
+
+    def _final_ending(self) -> Ending:
+        if self._refusal:
+            return Ending.refusal
+        if self._ending in (None, Ending.stop):  # Many providers say "stop" after a call too.
+            return Ending.tool_calls if self.calls else Ending.stop
+        return self._ending
 
     def _is_error(self, payload: dict[str, Any], name: str) -> bool:
         if name == BARE:

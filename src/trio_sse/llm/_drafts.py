@@ -4,12 +4,16 @@ import contextlib
 import json
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
 from ._json import parse_arguments
-from ._reply import ToolCall
+from ._reply import Piece, ToolCall, ToolCallDelta
+
+PLACEHOLDER = ["{}"]
+"""The parts of arguments that may be empty, or may be replaced by the real ones."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
@@ -68,6 +72,39 @@ class TextDraft:
 
 
 @attrs.define(eq=False)
+class DeltaFeed:
+    """Hands over what is new in one call's arguments, as `ToolCallDelta`s."""
+
+    index: int
+    emit: Callable[[Piece], None]
+    sent: TextDraft = attrs.Factory(TextDraft)
+    _source: list[str] | None = None  # The call's parts; another list once they are replaced.
+    _taken: int = 0
+    _diverged: bool = False
+
+    def update(self, call: "CallDraft", *, last: bool = False) -> None:
+        if self._diverged or not (last or (call.name and call.parts != PLACEHOLDER)):
+            return
+        if call.parts is self._source:
+            text = "".join(call.parts[self._taken :])
+        else:
+            text, sent = "".join(call.parts), "".join(self.sent.parts)
+            self.sent.half = ""
+            if not text.startswith(sent):  # Only the whole `ToolCall` can put that right.
+                self._diverged = True
+                return
+            text = text[len(sent) :]
+        self._source, self._taken = call.parts, len(call.parts)
+        text = self.sent.add(text) if text else ""
+        if last and self.sent.half:
+            self.sent.half = ""
+            text += self.sent.add("\ufffd")
+        parts = self.sent.parts
+        if text or (last and not parts):
+            self.emit(ToolCallDelta(self.index, call.id, call.name, text, parts, len(parts)))
+
+
+@attrs.define(eq=False)
 class CallDraft:
     """A tool call that is being put together."""
 
@@ -75,6 +112,9 @@ class CallDraft:
     name: str
     parts: list[str] = attrs.Factory(list)
     closed: ToolCall | None = None
+    kind: str = "function"
+    namespace: str = ""
+    feed: DeltaFeed | None = None
     _scanned: int = 0
     _depth: int = 0
     _in_string: bool = False
@@ -87,6 +127,8 @@ class CallDraft:
             self.replace(arguments)
         elif arguments:
             self.parts.append(arguments)
+            if self.feed and not self.closed:
+                self.feed.update(self)
 
     def replace(self, arguments: Any) -> None:
         """Take all of the arguments, as JSON or as an object. None changes nothing."""
@@ -112,10 +154,17 @@ class CallDraft:
         self._scanned = len(self.parts)
         return self._opened and self._depth <= 0
 
-    def close(self) -> ToolCall:
+    @property
+    def shows_its_end(self) -> bool:
+        """Whether a cut would show in the arguments. It would not in none, or in free text."""
+        return self.kind != "custom" and any(part.strip() for part in self.parts)
+
+    def close(self, *, cut_short: bool = False) -> ToolCall:
         raw = join(self.parts)
-        arguments = parse_arguments(raw)
-        self.closed = ToolCall(self.id, self.name, arguments, raw, complete=arguments is not None)
+        arguments = None if cut_short and not self.shows_its_end else self._parse(raw)
+        if self.feed:
+            self.feed.update(self, last=True)
+        self.closed = self._build(arguments, raw, complete=arguments is not None)
         return self.closed
 
     def abandon(self) -> None:
@@ -127,7 +176,15 @@ class CallDraft:
             return self.closed
         raw = join(self.parts)
         try:
-            arguments = parse_arguments(raw)
+            arguments = self._parse(raw) if self.shows_its_end else None
         except RecursionError:
             arguments = None
-        return ToolCall(self.id, self.name, arguments, raw, complete=False)
+        return self._build(arguments, raw, complete=False)
+
+    def _parse(self, raw: str) -> Any:
+        return raw if self.kind == "custom" else parse_arguments(raw)
+
+    def _build(self, arguments: Any, raw: str, *, complete: bool) -> ToolCall:
+        return ToolCall(
+            self.id, self.name, arguments, raw, complete, kind=self.kind, namespace=self.namespace
+        )

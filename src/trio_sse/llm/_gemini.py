@@ -6,6 +6,7 @@ from typing import Any
 from ._dialect import Dialect
 from ._drafts import CallDraft, join
 from ._reply import Reply
+from ._usage import gemini_usage, merged
 
 _BLOCKED = {
     "SAFETY",
@@ -33,6 +34,7 @@ class Gemini(Dialect):
         self._streamed: tuple[CallDraft, dict[str, Any], _Arguments] | None = None
 
     def take(self, payload: dict[str, Any], name: str) -> None:
+        self.identify(payload.get("responseId"), payload.get("modelVersion"))
         for candidate in payload.get("candidates") or ():
             if candidate.get("index"):
                 continue
@@ -46,8 +48,9 @@ class Gemini(Dialect):
                 self._take_reason(reason, reason in _BLOCKED, candidate.get("finishMessage"))
         if (feedback := payload.get("promptFeedback")) and feedback.get("blockReason"):
             self._take_reason(feedback["blockReason"], True, feedback.get("blockReasonMessage"))
-        if usage := payload.get("usageMetadata"):
-            self.count(usage.get("promptTokenCount"), usage.get("candidatesTokenCount"))
+        if (usage := payload.get("usageMetadata")) and usage != self.usage.raw:
+            total = gemini_usage(merged(self.usage, usage))
+            self.count(usage.get("promptTokenCount"), usage.get("candidatesTokenCount"), total)
 
     def take_fragment(self) -> None:
         self.complete = False  # Some models give a finish reason in every chunk.

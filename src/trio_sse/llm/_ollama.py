@@ -6,6 +6,7 @@ from ._dialect import Dialect
 from ._errors import reports_error
 from ._framing import BARE, ObjectLinesDecoder
 from ._reply import Reply
+from ._usage import ollama_usage
 
 
 class Ollama(Dialect):
@@ -18,6 +19,8 @@ class Ollama(Dialect):
         self._sent_calls: list[dict[str, Any]] = []
 
     def take(self, payload: dict[str, Any], name: str) -> None:
+        if not self.model:
+            self.identify(None, payload.get("model"))
         message = payload.get("message") or payload
         self.add_reasoning(message.get("thinking"))
         self.add_text(message.get("content") or message.get("response"))
@@ -28,7 +31,9 @@ class Ollama(Dialect):
             )
             self._sent_calls.append(call)
         if payload.get("done"):
-            self.count(payload.get("prompt_eval_count"), payload.get("eval_count"))
+            self.count(
+                payload.get("prompt_eval_count"), payload.get("eval_count"), ollama_usage(payload)
+            )
             self.finish(payload.get("done_reason"))
             self.end()
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from ._chat_calls import PLACEHOLDER, CallSorter
+from ._chat_calls import CallSorter
 from ._dialect import Dialect
-from ._drafts import join
+from ._drafts import PLACEHOLDER, join
 from ._errors import reports_error
 from ._reply import Reply
+from ._usage import merged, openai_usage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking", "thought")
 _DETAIL_TEXTS = ("text", "summary")
@@ -39,6 +40,8 @@ class OpenAIChat(Dialect):
             self._chunk_names.add(name)  # This server names its chunks, and perhaps its errors.
             if reports_error(payload):
                 return self.fail(payload)
+        if not (self.id and self.model):
+            self.identify(payload.get("id"), payload.get("model"))
         for choice in payload.get("choices") or ():
             if choice.get("index"):
                 continue
@@ -54,7 +57,8 @@ class OpenAIChat(Dialect):
                 self._take_delta(choice.get("message") or {"content": choice.get("text")})
             if reason := choice.get("finish_reason"):
                 self._take_finish_reason(reason)
-                self._take_usage(choice.get("usage") or {})
+                if usage := choice.get("usage"):
+                    self._take_usage(usage)
         if usage := payload.get("usage") or (
             "x_groq" in payload and (payload["x_groq"] or {}).get("usage")
         ):
@@ -105,6 +109,7 @@ class OpenAIChat(Dialect):
         self.count(
             usage.get("prompt_tokens", usage.get("input_tokens")),
             usage.get("completion_tokens", usage.get("output_tokens")),
+            openai_usage(merged(self.usage, usage)),
         )
 
     def _take_delta(self, delta: dict[str, Any]) -> None:

@@ -4,7 +4,9 @@ from typing import Any
 
 from ._dialect import Dialect
 from ._drafts import CallDraft
+from ._reasons import ending_of
 from ._reply import Reply
+from ._usage import openai_usage
 
 # The client-side calls, and where each keeps its arguments.
 _CALLS = {"function_call": "arguments", "custom_tool_call": "input"}
@@ -63,6 +65,9 @@ class OpenAIResponses(Dialect):
             self._take_item(item, self._place(item, index, done), done)
         elif event in ("response.completed", "response.incomplete", "response.done"):
             self._take_end(payload.get("response") or {}, event.removeprefix("response."))
+        elif event in ("response.created", "response.in_progress", "response.queued"):
+            response = payload.get("response") or {}
+            self.identify(response.get("id"), response.get("model"))
         elif event in ("response.failed", "response.error"):
             self.fail(payload.get("response") or payload)
 
@@ -133,10 +138,13 @@ class OpenAIResponses(Dialect):
             call = self.calls[position] if position < len(self.calls) else self.open_call("", "")
             if not call.closed and call.id in ("", item.get("call_id")):
                 self._fill_call(call, item, done=True)
-        usage = response.get("usage") or {}
-        self.count(usage.get("input_tokens"), usage.get("output_tokens"))
+        self.identify(response.get("id"), response.get("model"))
+        if usage := response.get("usage"):
+            self.count(usage.get("input_tokens"), usage.get("output_tokens"), openai_usage(usage))
         self.finish(response.get("status") or status)
-        if (response.get("incomplete_details") or {}).get("reason") == "content_filter":
+        if reason := (response.get("incomplete_details") or {}).get("reason"):
+            self._ending = ending_of(reason)
+        if reason == "content_filter":
             self.refuse("the provider's content filter stopped the reply")
         self.end()
 
