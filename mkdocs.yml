@@ -30,6 +30,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - reading.md
+      - clients.md
       - fan-out.md
       - reconnection.md
       - many-streams.md

@@ -3,6 +3,8 @@
 The code does without them in silence, so these tests are what notices a change.
 """
 
+import inspect
+
 import coredis
 import httpx
 import pytest
@@ -14,6 +16,8 @@ from tests.hardening.stepping import leaving_no_generator
 from tests.support import Take, hypercorn
 from trio_sse import Event, EventReader, open_client, open_stream
 from trio_sse._http.exchange import exchange_of
+from trio_sse._http.httpcore_details import NAMES
+from trio_sse._wire.httpx_details import response_behind, transports_body
 from trio_sse.server import EventResponse
 from trio_sse.server._hypercorn import HypercornRequest
 from trio_sse.testing import ScriptedServer, Stall
@@ -44,6 +48,34 @@ async def test_httpx_names_the_location_header_when_it_is_invalid():
     async with httpx.AsyncClient(transport=httpx.MockTransport(redirect)) as client:
         with pytest.raises(httpx.RemoteProtocolError, match="location header"):
             await client.get("http://localhost/")
+
+
+async def test_httpcores_http2_connection(make_client):
+    app = EventResponse(lambda send: trio.sleep_forever())
+    async with (
+        hypercorn(app, graceful_timeout=0.1) as url,
+        make_client(http1=False, http2=True) as client,
+        open_stream(url, client=client) as stream,
+    ):
+        assert response_behind(stream.response.aiter_bytes()) is stream.response
+        connection = transports_body(stream.response)._stream._connection
+        assert [name for name in NAMES if not hasattr(connection, name)] == []
+        assert connection.trio_sse
+        assert type(connection).handle_async_request.__module__.endswith("._async.http2")
+        assert {"IDLE", "ACTIVE"} <= set(type(connection._state).__members__)
+        assert connection._events.keys() == {1}
+        assert connection._h2_state.local_settings.max_concurrent_streams == 100
+        assert connection._h2_state.inbound_flow_control_window > 100 * (2**24 + 2**16)
+
+    for name, parameters in {
+        "_receive_events": ["request", "stream_id"],
+        "_receive_stream_event": ["request", "stream_id"],
+        "_response_closed": ["stream_id"],
+        "_send_request_headers": ["request", "stream_id"],
+        "_wait_for_outgoing_flow": ["request", "stream_id"],
+        "_write_outgoing_data": ["request"],
+    }.items():
+        assert [*inspect.signature(getattr(type(connection), name)).parameters][1:] == parameters
 
 
 @pytest.mark.parametrize("http2", [False, True])

@@ -9,6 +9,7 @@ import trio
 from .._wire.closing import close_iteration
 from .connection import READ_SIZE
 from .errors import ConnectionLost, connection_lost, describe, is_kind
+from .httpcore_details import mend_behind
 
 T = TypeVar("T")
 
@@ -60,6 +61,7 @@ def timed_out(timeout: type[httpx.TimeoutException], seconds: float) -> httpx.Ti
 
 
 async def close_shielded(resource: httpx.Response | httpx.AsyncClient) -> None:
+    mend_behind(resource)
     with trio.move_on_after(_CLOSE_TIMEOUT, shield=True):
         await resource.aclose()
 
@@ -81,6 +83,7 @@ class IterableBody:
         response: httpx.Response | None = None,
         idle_timeout: float | None = None,
     ) -> None:
+        mend_behind(response or source)
         self._source = source
         # A file would be iterated by lines: unbounded, and with a trip to a thread for each.
         self._chunks = _blocks(source) if hasattr(source, "read1") else aiter(source)

@@ -1,8 +1,25 @@
-"""The proxy variables, which httpx ignores once it is given a transport."""
+"""Which proxy to use. httpx ignores the proxy variables once it is given a transport."""
 
 import contextlib
 import ipaddress
 import urllib.request
+
+import httpx
+
+ProxyLike = httpx.Proxy | httpx.URL | str
+
+
+def as_proxy(proxy: ProxyLike) -> httpx.Proxy:
+    if isinstance(proxy, httpx.Proxy):
+        return proxy
+    # httpx's errors quote the URL, or the part of a password that it took for a port.
+    with contextlib.suppress(ValueError, httpx.InvalidURL):
+        if (parsed := httpx.Proxy(proxy)).url.host:
+            return parsed
+    raise ValueError(
+        "a proxy's URL, given as proxy= or in a variable such as HTTPS_PROXY, is not valid; write "
+        "it as http://user:password@host:port, with the user and the password percent-encoded"
+    )
 
 
 def proxies_from_environment() -> dict[str, str | None]:

@@ -15,6 +15,17 @@ from .poller import Step
 _RECORD_SIZE = 16 * 1024
 
 
+async def start_tls(inner: Connection, context: ssl.SSLContext, hostname: str) -> Connection:
+    """Return `inner` secured. It is closed if that fails or is cancelled."""
+    try:
+        secured = TlsConnection(inner, context, hostname)
+        await secured.handshake()
+    except BaseException:
+        inner.close()
+        raise
+    return secured
+
+
 class TlsConnection(Connection):
     __slots__ = ("_end", "_incoming", "_inner", "_outgoing", "_tls")
 

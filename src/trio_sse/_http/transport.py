@@ -13,12 +13,14 @@ from .dialer import Dialer
 from .exchange import Exchange
 from .http11 import request_head
 from .pool import Origin, Pool
-from .tls import TlsConnection
+from .proxies import ProxyLike, as_proxy
+from .tls import start_tls
+from .tunnel import DEFAULT_PORTS, HttpProxy
 
 ANSWER = "trio_sse.answer"
 """A request's extension: the response that it has already had, for httpx to follow up."""
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+_FORWARDED: Origin = "http", "", 0, ""  # One connection to a proxy serves any http origin.
 _SAFE_METHODS = {"GET", "HEAD", "OPTIONS"}
 
 
@@ -37,6 +39,7 @@ class Transport(httpx.AsyncBaseTransport):
 
     A body is handed up as one chunk for all that has arrived. Up to `max_idle` connections are
     kept for `idle_expiry` seconds: a little less than the 5 after which many servers close them.
+    Every request goes through `proxy`, if that is given: an http:// or https:// one.
     Raises httpx's own errors. Cancelling a request closes its connection.
     """
 
@@ -44,11 +47,13 @@ class Transport(httpx.AsyncBaseTransport):
         self,
         *,
         ssl_context: ssl.SSLContext | None = None,
+        proxy: ProxyLike | None = None,
         trust_env: bool = True,
         max_idle: int = 256,
         idle_expiry: float = 4.0,
     ) -> None:
         self._ssl_context = ssl_context
+        self._proxy = None if proxy is None else HttpProxy(as_proxy(proxy))
         self._trust_env = trust_env
         self._dialer = Dialer()
         self._pool = Pool(max_idle, idle_expiry)
@@ -60,12 +65,15 @@ class Transport(httpx.AsyncBaseTransport):
             answer: httpx.Response = request.extensions.pop(ANSWER)
             return answer
         url = request.url
-        if url.scheme not in _DEFAULT_PORTS:
+        if url.scheme not in DEFAULT_PORTS:
             raise httpx.UnsupportedProtocol("the URL must start with http:// or https://")
-        head = request_head(request)
-        host = url.raw_host.decode()
-        port = _DEFAULT_PORTS[url.scheme] if url.port is None else url.port
-        origin = url.scheme, host, port, request.extensions.get("sni_hostname") or host
+        if self._proxy and url.scheme == "http":
+            head, origin = self._proxy.forwarding_head(request), _FORWARDED
+        else:
+            head = request_head(request)
+            host = url.raw_host.decode()
+            port = DEFAULT_PORTS[url.scheme] if url.port is None else url.port
+            origin = url.scheme, host, port, request.extensions.get("sni_hostname") or host
 
         await trio.lowlevel.checkpoint_if_cancelled()
         pooled = self._pool.take(origin)
@@ -95,17 +103,12 @@ class Transport(httpx.AsyncBaseTransport):
     async def _open(self, origin: Origin) -> Connection:
         scheme, host, port, hostname = origin
         try:
-            connection = await self._dialer.connect(host, port)
+            proxy, dialer = self._proxy, self._dialer
             if scheme == "http":
-                return connection
-            try:
-                context = self._ssl_context or default_ssl_context(self._trust_env)
-                secured = TlsConnection(connection, context, hostname)
-                await secured.handshake()
-            except BaseException:
-                connection.close()
-                raise
-            return secured
+                return await (proxy.connect(dialer) if proxy else dialer.connect(host, port))
+            context = self._ssl_context or default_ssl_context(self._trust_env)
+            opening = proxy.tunnel(dialer, host, port) if proxy else dialer.connect(host, port)
+            return await start_tls(await opening, context, hostname)
         except (OSError, UnicodeError, OverflowError) as error:
             raise httpx.ConnectError(str(error)) from error
 

@@ -23,3 +23,24 @@ def is_the_clients_wrapper(stream: object) -> bool:
 def is_about_a_location(error: Exception) -> bool:
     """Whether this protocol error is a redirect's, whose message quotes the URL."""
     return "location header" in str(error)
+
+
+def response_behind(generator: "AsyncGeneratorType[Any, Any]") -> object:
+    """Return the response that this generator came from, if it is like `aiter_bytes()`."""
+    frame = generator.ag_frame
+    if frame and frame.f_globals.get("__name__", "").startswith("httpx"):
+        return frame.f_locals.get("self")
+    return None
+
+
+def transports_body(response: object) -> object:
+    """Return httpcore's body, from inside the wrappers of httpx and of any hook, or None."""
+    streams, seen = [getattr(response, "stream", None)], set()
+    for stream in streams:
+        if (body := getattr(stream, "_httpcore_stream", None)) is not None:
+            return body
+        if id(stream) not in seen:
+            seen.add(id(stream))
+            held = getattr(stream, "__dict__", {}).values()
+            streams += [each for each in held if hasattr(each, "__aiter__")]
+    return None
