@@ -30,6 +30,7 @@ _ADVICE = {
     403: "check the credentials",
     404: "check the URL",
     405: "check the method",
+    407: "check the proxy's credentials",
     429: "wait and try again",
 }
 

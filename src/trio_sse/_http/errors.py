@@ -79,6 +79,9 @@ def connect_failed(error: Exception, url: httpx.URL) -> ConnectFailed:
         advice, retryable = "to trust a private authority, use open_client(verify=context)", False
     elif _out_of_descriptors(causes):
         reason, advice = "too many open files", _advice_on_descriptors()
+    elif is_kind(error, "ProxyError"):  # Its message starts with the proxy's status.
+        advice = "check the proxy's address, credentials and rules"
+        retryable = not reason.startswith(("401", "403", "405", "407"))
     elif is_kind(error, "PoolTimeout"):
         reason, advice = "the client's connections are all in use", "open_client() has no such cap"
     elif is_kind(error, "LocalProtocolError", "UnsupportedProtocol"):
