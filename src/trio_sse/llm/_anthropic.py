@@ -1,12 +1,13 @@
 """Anthropic's Messages API."""
 
+import json
 from typing import Any
 
 import attrs
 
 from ._dialect import Dialect
 from ._drafts import CallDraft, join
-from ._reply import Reply
+from ._reply import Reasoning, Reply, Text, Withdrawn
 from ._usage import anthropic_usage, merged
 
 _EVENTS = {
@@ -18,6 +19,7 @@ _EVENTS = {
     "content_block_delta",
     "content_block_stop",
 }
+_EXTRAS = ("container", "context_management", "stop_details", "stop_sequence")
 
 
 @attrs.define(eq=False)
@@ -26,6 +28,7 @@ class _Block:
     text: list[str] = attrs.Factory(list)  # Of a text or a thinking block.
     input: CallDraft | None = None
     left_out: bool = False
+    start: int = 0  # How many pieces of text, or of reasoning, came before this block's.
 
     def build(self) -> dict[str, Any]:
         fields = dict(self.fields)
@@ -40,8 +43,12 @@ class _Block:
 class Anthropic(Dialect):
     """`/v1/messages`. The reply is whole at `message_stop`."""
 
+    _grammar = "Anthropic"
+
     def __init__(self) -> None:
         super().__init__()
+        self._doubtful: CallDraft | None = None  # Stopped with no input, perhaps by a limit.
+        self._since_fallback = 0  # The first block of the model that is now answering.
         self._blocks: list[_Block] = []
         self._by_index: dict[object, _Block] = {}
 
@@ -58,13 +65,15 @@ class Anthropic(Dialect):
             self._stop(index, left_out=bool(payload.get("incomplete")))
         elif event == "message_start":
             message = payload.get("message") or {}
+            if self.id and message.get("id") not in (None, "", self.id):
+                return self._reject(json.dumps(payload), "begins a second reply", "ask again")
             self.identify(message.get("id"), message.get("model"))
             for position, fields in enumerate(message.get("content") or ()):
                 self._start(position, fields)
                 self._stop(position, left_out=False)
-            self._take_outcome(message, message.get("usage"))
+            self._take_outcome(payload, message, message.get("usage"))
         elif event == "message_delta":
-            self._take_outcome(payload.get("delta") or {}, payload.get("usage"))
+            self._take_outcome(payload, payload.get("delta") or {}, payload.get("usage"))
         elif event == "message_stop":
             self.end()
 
@@ -79,24 +88,61 @@ class Anthropic(Dialect):
         call = block.input if block else None
         if block and call and call.id and call.id == fields.get("id") and not call.closed:
             return block  # A gateway repeated the start.
+        if kind == "fallback":
+            self._fall_back(fields)
+        elif self._doubtful:  # The model went on, so it had finished that call.
+            self.close_call(self._doubtful)
+        self._doubtful = None
         block = self._by_index[index] = _Block(fields)
         self._blocks.append(block)
         if kind == "tool_use":
-            block.input = self.open_call(fields.get("id"), fields.get("name"))
+            block.input = self.open_call(
+                fields.get("id"), fields.get("name"), namespace=fields.get("toolset_name")
+            )
             block.input.replace(fields.get("input") or None)
         elif kind in ("text", "thinking"):
+            block.start = len((self._text if kind == "text" else self._reasoning).parts)
+            if kind == "thinking":
+                self.break_reasoning()
             self._add(block, kind, fields.get(kind))
         return block
 
+    def _fall_back(self, fields: dict[str, Any]) -> None:
+        """Another model takes over. The calls of the one that declined get no result."""
+        self._withdraw_calls()
+        for block in self._blocks[self._since_fallback :]:
+            block.left_out |= block.fields.get("type") == "tool_use"
+        self._since_fallback = len(self._blocks)
+        self.model = str((fields.get("to") or {}).get("model") or self.model)
+
+    def _withdraw_text(self, block: _Block) -> None:
+        is_text = block.fields["type"] == "text"
+        draft = self._text if is_text else self._reasoning
+        texts = draft.parts[block.start :]
+        del draft.parts[block.start :]
+        draft.half = ""
+        if pieces := tuple(Text(text) if is_text else Reasoning(text) for text in texts if text):
+            self._emit(Withdrawn(pieces))
+
+    def _built_extras(self) -> dict[str, Any]:
+        cited = (block.fields.get("citations") for block in self._blocks if not block.left_out)
+        citations = [one for some in cited if isinstance(some, list) for one in some]
+        return {"citations": citations} if citations else {}
+
     def _stop(self, index: object, *, left_out: bool) -> None:
-        if block := self._by_index.get(index):
+        if (block := self._by_index.get(index)) and not block.left_out:
             block.left_out = left_out
             if block.input and block.fields.get("type") == "tool_use":
                 if left_out:
                     block.input.abandon()
-                self.close_call(block.input)
+                elif block.input.shows_its_end:
+                    self.close_call(block.input)
+                else:
+                    self._doubtful = block.input
             elif block.input and not left_out:
                 block.input.close()
+            elif left_out and block.fields.get("type") in ("text", "thinking"):
+                self._withdraw_text(block)
 
     def _take_delta(self, index: object, delta: dict[str, Any]) -> None:
         kind, block = delta.get("type"), self._by_index.get(index)
@@ -130,11 +176,21 @@ class Anthropic(Dialect):
                 block.input.replace("")
             block.input.add(fragment)
 
-    def _take_outcome(self, fields: dict[str, Any], usage: dict[str, Any] | None) -> None:
+    def _take_outcome(
+        self, payload: dict[str, Any], fields: dict[str, Any], usage: dict[str, Any] | None
+    ) -> None:
         if usage:
             total = anthropic_usage(merged(self.usage, usage))
             self.count(usage.get("input_tokens"), usage.get("output_tokens"), total)
-        self.finish(fields.get("stop_reason"))
-        if fields.get("stop_reason") == "refusal":
+        for key in _EXTRAS:
+            if value := fields.get(key) or payload.get(key):
+                self.extras[key] = value
+        if reason := fields.get("stop_reason"):
             explanation = (fields.get("stop_details") or {}).get("explanation")
-            self.refuse(explanation or "the model declined to answer")
+            if reason == "refusal":
+                self.refuse(explanation or "the model declined to answer")
+            elif reason == "schema_enforcement_failed":  # The API says not to run them.
+                self._withdraw_calls()
+            self._conclude(reason, payload, explanation)
+            if self._doubtful and not self.stopped:
+                self.close_call(self._doubtful, cut_short=self._is_cut_short())

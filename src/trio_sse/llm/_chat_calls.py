@@ -11,7 +11,7 @@ from typing import Any
 from ._drafts import PLACEHOLDER, CallDraft, join
 from ._json import parse_arguments
 
-_STANDARD = {"index", "id", "type", "function"}
+_STANDARD = {"index", "id", "type", "function", "custom"}
 _SPACING = 6  # How many times as long the same JSON can be, with spaces and escapes.
 
 
@@ -28,6 +28,8 @@ class CallSorter:
         self._named_again: CallDraft | None = None
 
     def take(self, fragment: dict[str, Any]) -> None:
+        if custom := fragment.get("custom"):
+            return self._take_custom(fragment, custom)
         function = fragment.get("function") or {}
         index, name = fragment.get("index"), function.get("name") or ""
         id = "" if fragment.get("id") is None else str(fragment["id"])
@@ -68,6 +70,18 @@ class CallSorter:
             call.replace(arguments)
         elif arguments or not call.parts:
             call.add(arguments)
+
+    def _take_custom(self, fragment: dict[str, Any], custom: dict[str, Any]) -> None:
+        """Free text has no braces to go by, so only the id and the index count."""
+        index, id = fragment.get("index"), str(fragment.get("id") or "")
+        call = self._by_id.get(id) if id else self._by_index.get(index)
+        if call is None:
+            call = self._open_call(id, "")
+        call.kind, call.name = "custom", call.name or str(custom.get("name") or "")
+        self._latest = self._by_index[index] = call
+        if id:
+            self._by_id[id] = call
+        call.add(custom.get("input"))
 
     def _find(self, index: object, id: str, name: str) -> CallDraft | None:
         at_index = self._by_index.get(index) if index is not None else None

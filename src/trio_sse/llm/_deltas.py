@@ -14,6 +14,7 @@ class Deltas(Dialect):
     """What `trio_sse.delta`, `failure` and `done` write, and `server.relay` sends."""
 
     decoder = SseDecoder
+    _grammar = "Deltas"
 
     def knows(self, name: str) -> bool:
         return name == "delta"  # The payload of `done` is the sender's own affair.
@@ -39,7 +40,10 @@ class Deltas(Dialect):
                 kind=fields.get("kind") or "function",
                 namespace=fields.get("namespace"),
             )
-            self.close_call(call, cut_short=fields.get("complete") is False)
+            if fields.get("complete") is False:  # Even if what came of its arguments is valid.
+                call.abandon()
+                self._emit(call.so_far())
+            self.close_call(call)
         counts = {name: number(payload.get("usage"), name) for name in _COUNTS}
         reported = any(count is not None for count in counts.values())
         usage = Usage(**counts, raw=payload["usage"]) if reported else None

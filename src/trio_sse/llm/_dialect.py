@@ -13,11 +13,13 @@ from .._wire.reader import CONTINUE, STOP, Flow
 from ._drafts import CallDraft, DeltaFeed, TextDraft, join, mend, sendable
 from ._errors import BadPayload, ProviderError, ReplyError, Truncated, reports_error
 from ._framing import BARE, ChunkDecoder
-from ._json import parse
-from ._reasons import ending_of
-from ._reply import Ending, Piece, Reasoning, Reply, Text, Usage
+from ._json import MAX_DEPTH, parse
+from ._mismatch import dialect_of
+from ._reasons import FAILURES, ending_of
+from ._reply import Ending, Piece, Reasoning, Reply, Text, ToolCall, Usage, Withdrawn
 
 _WRONG_SHAPE = (AttributeError, TypeError, LookupError, ValueError)
+_TOO_DEEP = f"is nested too deeply, past {MAX_DEPTH} levels"
 
 
 class Dialect(abc.ABC):
@@ -29,6 +31,7 @@ class Dialect(abc.ABC):
 
     decoder: ClassVar[Callable[[], Decoder]] = ChunkDecoder
     """The framing."""
+    _grammar: ClassVar[str | None] = None  # Which built-in dialect this is, or derives from.
 
     def __init__(self) -> None:
         self.pieces: list[Piece] | None = None
@@ -38,6 +41,8 @@ class Dialect(abc.ABC):
         self.id = self.model = ""
         self.usage = Usage()
         """As reported so far."""
+        self.extras: dict[str, Any] = {}
+        """What the provider sent that no field of the reply holds."""
         self.complete = False
         """Whether the reply would count as whole if the stream ended here."""
         self.reason_is_routine = False
@@ -51,7 +56,8 @@ class Dialect(abc.ABC):
         self._text, self._reasoning = TextDraft(), TextDraft()
         self._refusal: list[str] = []
         self._ending: Ending | None = None
-        self._has_begun = False
+        self._first: tuple[dict[str, Any], str] | None = None  # A payload, and its event's name.
+        self._new_thought = False
         self._fault: Callable[[Reply], ReplyError] | None = None
 
     def absorb(self, event: Event) -> Flow:
@@ -69,12 +75,12 @@ class Dialect(abc.ABC):
                     self._take_value(payload, event)
                 elif name == "error" or self._is_error(payload, name):
                     self.fail(payload)
-                elif self._has_begun and not self.complete:
+                elif self._first and not self.complete:
                     self.take(payload, name)
                 else:
                     self._take_watchfully(payload, name)
         except RecursionError:
-            self._reject(event.data, "is nested too deeply")
+            self._reject(event.data, _TOO_DEEP)
         except _WRONG_SHAPE:
             self._reject(event.data, f"is not what {type(self).__name__} expects")
         return STOP if self.stopped else CONTINUE
@@ -84,6 +90,8 @@ class Dialect(abc.ABC):
 
         Raises `ProviderError`, `BadPayload` or `Truncated`, each with the partial `.reply`.
         """
+        if not self._fault:
+            self._settle()
         if self.complete and not self._fault:
             for draft, add in (self._reasoning, self.add_reasoning), (self._text, self.add_text):
                 if draft.half:  # Its other half never came.
@@ -93,7 +101,7 @@ class Dialect(abc.ABC):
                 for call in self.calls:
                     self.close_call(call, cut_short=self._is_cut_short())
             except RecursionError:
-                self._reject(join(call.parts), "is nested too deeply")
+                self._reject(join(call.parts), _TOO_DEEP)
             else:
                 return attrs.evolve(self.so_far(), ending=self._final_ending())
         self._raise_fault()
@@ -112,6 +120,7 @@ class Dialect(abc.ABC):
             usage=self.usage,
             id=self.id,
             model=self.model,
+            extras=sendable({**self.extras, **self._built_extras()}),
         )
         return attrs.evolve(reply, message=sendable(self.message(reply)))
 
@@ -159,8 +168,16 @@ class Dialect(abc.ABC):
 
     def add_reasoning(self, text: str | None) -> None:
         """Add to the reasoning."""
+        if text and self._new_thought:
+            self._new_thought, parts = False, self._reasoning.parts
+            if parts and not (parts[-1].endswith("\n\n") or text.startswith("\n\n")):
+                text = "\n\n" + text
         if text and (shown := self._reasoning.add(text)) and self.pieces is not None:
             self.pieces.append(Reasoning(shown))
+
+    def break_reasoning(self) -> None:
+        """Put a blank line before any further reasoning, which is a summary of its own."""
+        self._new_thought = True
 
     def add_refusal(self, text: str | None) -> None:
         """Add to the refusal."""
@@ -194,6 +211,7 @@ class Dialect(abc.ABC):
         """Hand a call over. Those left open are closed when the reply is whole."""
         if not call.closed:
             self._emit(call.close(cut_short=cut_short))
+            call.handed_over = True
 
     def identify(self, id: object, model: object) -> None:
         """Note the reply's id and model. The first of each wins."""
@@ -230,14 +248,53 @@ class Dialect(abc.ABC):
         self.stopped = True
         self._fault = lambda reply: ProviderError(raw, reply)
 
+    def _conclude(self, reason: str, raw: Any, explanation: str | None = None) -> None:
+        """Note a finish reason, and act on one that means a refusal or a failure."""
+        self.finish(reason)
+        if reason.lower() in FAILURES:
+            message = explanation or f"the reply ended with {reason}"
+            self.stopped = True
+            self._fault = lambda reply: ProviderError(raw, reply, type=reason, message=message)
+        elif self._ending is Ending.refusal:
+            self.refuse(explanation or f"the provider's filter stopped the reply: {reason}")
+
+    def _withdraw_calls(self) -> None:
+        """Drop the calls so far, and tell a consumer that has any part of one."""
+        delivered: list[ToolCall] = [
+            call.so_far()
+            for call in self.calls
+            if call.handed_over or (call.feed and call.feed.sent.parts)
+        ]
+        self.calls.clear()
+        if delivered:
+            self._emit(Withdrawn(tuple(delivered)))
+
+    def _take_held(self) -> None:  # noqa: B027
+        """Take what only the end of the stream could decide."""
+
+    def _built_extras(self) -> dict[str, Any]:
+        """Return the extras that are put together from fragments."""
+        return {}
+
+    def _settle(self) -> None:
+        try:
+            self._take_held()
+        except (RecursionError, *_WRONG_SHAPE):
+            self._reject("", f"is not what {type(self).__name__} expects")
+        if self._first and self._grammar and not (self.has_content or self.finish_reason):
+            other = dialect_of(*self._first)
+            if other not in (None, self._grammar):
+                fault = f"is not in the {self._grammar} dialect"
+                self._reject(json.dumps(self._first[0]), fault, f"read it with llm.{other}")
+
     def _emit(self, piece: Piece) -> None:
         if self.pieces is not None:
             self.pieces.append(piece)
 
     def _take_watchfully(self, payload: dict[str, Any], name: str) -> None:
         """Take the first payload, or one after a finish reason. The rest need no watching."""
-        is_first, before = not self._has_begun, self._extent()
-        self._has_begun = True
+        is_first, before = not self._first, self._extent()
+        self._first = self._first or (payload, name)
         self.take(payload, name)
         if self.complete and (is_first or self._extent() != before):
             self.reason_is_routine = True
@@ -287,9 +344,9 @@ class Dialect(abc.ABC):
         elif not event.unterminated:
             self.take({}, event.event)
 
-    def _reject(self, payload: str, fault: str) -> None:
+    def _reject(self, payload: str, fault: str, remedy: str = "") -> None:
         self.stopped = True
-        self._fault = lambda reply: BadPayload(payload, fault, reply)
+        self._fault = lambda reply: BadPayload(payload, fault, reply, remedy)
 
     def _raise_fault(self) -> NoReturn:
         reply = self.so_far()

@@ -1,5 +1,6 @@
 """Text and tool calls, while they are arriving."""
 
+import base64
 import contextlib
 import json
 import math
@@ -28,6 +29,14 @@ def mend(text: str) -> str:
 
 def join(parts: list[str]) -> str:
     return mend("".join(parts))
+
+
+def join_base64(parts: list[str]) -> str:
+    """Each part has padding of its own, at which a decoder would stop if they were just joined."""
+    try:
+        return base64.b64encode(b"".join(map(base64.b64decode, parts))).decode()
+    except ValueError:  # The parts are slices of one encoding.
+        return "".join(parts)
 
 
 def sendable(message: Any) -> Any:
@@ -115,6 +124,7 @@ class CallDraft:
     kind: str = "function"
     namespace: str = ""
     feed: DeltaFeed | None = None
+    handed_over: bool = False
     _scanned: int = 0
     _depth: int = 0
     _in_string: bool = False

@@ -28,9 +28,10 @@ class Stalled(Truncated, IdleTimeout):
 class BadPayload(ReplyError):
     """A `payload` is not JSON, is nested too deeply, or is not of this dialect's shape."""
 
-    def __init__(self, payload: str, fault: str, reply: Reply) -> None:
+    def __init__(self, payload: str, fault: str, reply: Reply, remedy: str = "") -> None:
         super().__init__(
-            f"a payload {fault}: {payload[:_EXCERPT]!r}; check that the dialect fits the server",
+            f"a payload {fault}: {payload[:_EXCERPT]!r}; "
+            + (remedy or "check that the dialect fits the server"),
             reply,
         )
         self.payload = payload
@@ -39,15 +40,17 @@ class BadPayload(ReplyError):
 class ProviderError(ReplyError):
     """The provider reported an error: its `type` or None, its `message`, the `raw` payload."""
 
-    def __init__(self, raw: Any, reply: Reply) -> None:
+    def __init__(
+        self, raw: Any, reply: Reply, *, type: str | None = None, message: str | None = None
+    ) -> None:
         self.raw = raw
         fields = raw if isinstance(raw, dict) else {"message": raw}
         if isinstance(inner := fields.get("error"), dict):
             fields = inner
         kinds = (fields.get(key) for key in ("type", "error_type", "status", "code"))
-        self.type = next((str(kind) for kind in kinds if kind and kind != "error"), None)
+        self.type = type or next((str(kind) for kind in kinds if kind and kind != "error"), None)
         texts = (fields.get(key) for key in ("message", "error", "detail", "details"))
-        self.message = str(next(filter(None, texts), raw))
+        self.message = str(message or next(filter(None, texts), raw))
         kind = f" {self.type[:_EXCERPT]!r}" if self.type else ""
         super().__init__(
             f"the provider reported an error{kind}: {self.message[:_EXCERPT]!r}; "

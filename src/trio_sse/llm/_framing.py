@@ -1,15 +1,11 @@
 """SSE and NDJSON as model servers really send them."""
 
-import re
-
 from .._wire.decoders import BLANKS, Decoder, JsonLinesDecoder
 from .._wire.event import Event
-from ._json import is_json
+from ._json import STRING, is_json
 
 BARE = "\0bare"
 """The name given to JSON that came outside any field, as an error with status 200 does."""
-
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 
 
 class ChunkDecoder(Decoder):
@@ -122,5 +118,5 @@ class ObjectLinesDecoder(JsonLinesDecoder):
 
 
 def _braces_opened(line: str) -> int:
-    outside_strings = _STRING.sub("", line)
+    outside_strings = STRING.sub("", line)
     return outside_strings.count("{") - outside_strings.count("}")

@@ -3,54 +3,53 @@
 import re
 from typing import Any
 
+from ._choices import FirstChoice
 from ._dialect import Dialect
 from ._drafts import CallDraft, join
+from ._json import MAX_DEPTH
 from ._reply import Reply
 from ._usage import gemini_usage, merged
 
-_BLOCKED = {
-    "SAFETY",
-    "RECITATION",
-    "BLOCKLIST",
-    "PROHIBITED_CONTENT",
-    "SPII",
-    "MODEL_ARMOR",
-    "IMAGE_SAFETY",
-    "IMAGE_PROHIBITED_CONTENT",
-    "IMAGE_RECITATION",
-}
+_EXTRAS = ("groundingMetadata", "urlContextMetadata", "continuationToken")
 _PLAIN_TEXT = {"text", "thought"}
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[['"](.*?)['"]\]""")
-_MAX_PATH_STEPS = 200
 _MAX_PATH_SIZE = 2048
 
 
 class Gemini(Dialect):
     """`:streamGenerateContent?alt=sse`. The reply is whole at a finish reason; more may follow."""
 
+    _grammar = "Gemini"
+
     def __init__(self) -> None:
         super().__init__()
+        self._choice = FirstChoice()
         self._parts: list[tuple[dict[str, Any], list[str] | None]] = []
         self._streamed: tuple[CallDraft, dict[str, Any], _Arguments] | None = None
 
     def take(self, payload: dict[str, Any], name: str) -> None:
         self.identify(payload.get("responseId"), payload.get("modelVersion"))
-        for candidate in payload.get("candidates") or ():
-            if candidate.get("index"):
-                continue
-            for part in (candidate.get("content") or {}).get("parts") or ():
-                self._take_part(part)
-            if (reason := candidate.get("finishReason")) not in (
-                None,
-                "",
-                "FINISH_REASON_UNSPECIFIED",
-            ):
-                self._take_reason(reason, reason in _BLOCKED, candidate.get("finishMessage"))
-        if (feedback := payload.get("promptFeedback")) and feedback.get("blockReason"):
-            self._take_reason(feedback["blockReason"], True, feedback.get("blockReasonMessage"))
+        candidates = payload.get("candidates") or ()
+        for candidate in candidates:
+            if candidate.get("index") or self._choice.highest:
+                has_rival = len(candidates) > 1 or self.complete
+                for ours in self._choice.sort(candidate, has_rival=has_rival):
+                    self._take_candidate(ours)
+            else:
+                self._take_candidate(candidate)
+        if (feedback := payload.get("promptFeedback")) and (reason := feedback.get("blockReason")):
+            self.finish(reason)
+            self.complete = True
+            self.refuse(
+                feedback.get("blockReasonMessage") or f"the provider blocked the prompt: {reason}"
+            )
         if (usage := payload.get("usageMetadata")) and usage != self.usage.raw:
             total = gemini_usage(merged(self.usage, usage))
             self.count(usage.get("promptTokenCount"), usage.get("candidatesTokenCount"), total)
+
+    def take_cut(self) -> None:
+        self._choice.held.clear()  # The sign of several candidates may have been still to come.
+        super().take_cut()
 
     def take_fragment(self) -> None:
         self.complete = False  # Some models give a finish reason in every chunk.
@@ -61,13 +60,25 @@ class Gemini(Dialect):
         ]
         return {"role": "model", "parts": parts}
 
-    def _take_reason(self, reason: str, blocked: bool, explanation: str | None) -> None:
-        self.finish(reason)
-        self.complete = True
-        if blocked:
-            self.refuse(explanation or f"the provider blocked the reply: {reason}")
-        if self._streamed:  # Unless the rest of its arguments still comes.
-            self._streamed[0].abandon()
+    def _take_held(self) -> None:
+        if self._choice.held and self._choice.held[-1].get("finishReason"):
+            for candidate in self._choice.release():
+                self._take_candidate(candidate)
+
+    def _take_candidate(self, candidate: dict[str, Any]) -> None:
+        for part in (candidate.get("content") or {}).get("parts") or ():
+            self._take_part(part)
+        for key in _EXTRAS:
+            if value := candidate.get(key):
+                self.extras[key] = value
+        # Each chunk cites for its own text, in a list that Vertex AI names differently.
+        for key, sources in (candidate.get("citationMetadata") or {}).items():
+            self.extras.setdefault("citationMetadata", {}).setdefault(key, []).extend(sources)
+        if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
+            self._conclude(reason, candidate, candidate.get("finishMessage"))
+            self.complete = True
+            if self._streamed:  # Unless the rest of its arguments still comes.
+                self._streamed[0].abandon()
 
     def _take_part(self, part: dict[str, Any]) -> None:
         text, thought = part.get("text"), bool(part.get("thought"))
@@ -76,6 +87,8 @@ class Gemini(Dialect):
             self._take_call(part, function)
         elif not _PLAIN_TEXT.issuperset(part):  # A part with a signature must stay as it is.
             self._parts.append((part, None))
+            for key in part.keys() & {"inlineData", "fileData"}:  # Images and audio.
+                self.extras.setdefault(key, []).append(part[key])
         elif text:
             last, run = self._parts[-1] if self._parts else ({}, None)
             if run is not None and bool(last.get("thought")) == thought:
@@ -134,7 +147,7 @@ class _Arguments:
             steps = [
                 int(at) if at else key or quoted for key, at, quoted in _PATH_STEP.findall(path)
             ]
-            if len(steps) > _MAX_PATH_STEPS:
+            if len(steps) > MAX_DEPTH:
                 raise RecursionError
             fills: list[Any] = [[] if isinstance(step, int) else {} for step in steps[1:]]
             holder: Any = root

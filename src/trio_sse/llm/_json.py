@@ -1,15 +1,26 @@
 """Parsing JSON as providers write it."""
 
+import itertools
 import json
+import re
 from typing import Any, NoReturn
 
 import msgspec
+
+MAX_DEPTH = 200
+"""Python's own limit varies by version, and may let in what `json.dumps` cannot write."""
+
+STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
+_BRACKET = re.compile(r"[][{}]")
+_ALWAYS_SHALLOW = 2 * MAX_DEPTH  # Characters: JSON this short has no room to go deeper.
 
 parse_strictly = msgspec.json.Decoder().decode
 """Four times as fast as `json.loads`. Raises `ValueError` or `RecursionError`."""
 
 
 def parse(text: str) -> Any:
+    if len(text) > _ALWAYS_SHALLOW:
+        _check_depth(text)
     try:
         return parse_strictly(text)
     except ValueError:
@@ -19,6 +30,7 @@ def parse(text: str) -> Any:
 
 def parse_arguments(text: str) -> Any:
     """Return a tool call's arguments, or None if they are not JSON."""
+    _check_depth(text)
     try:
         return json.loads(text, parse_constant=_refuse) if text.strip() else {}
     except ValueError:
@@ -31,6 +43,13 @@ def is_json(text: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def _check_depth(text: str) -> None:
+    if text.count("{") + text.count("[") > MAX_DEPTH and text.lstrip()[0] in "{[":
+        steps = (1 if mark in "{[" else -1 for mark in _BRACKET.findall(STRING.sub("", text)))
+        if max(itertools.accumulate(steps)) > MAX_DEPTH:
+            raise RecursionError
 
 
 def _refuse(constant: str) -> NoReturn:

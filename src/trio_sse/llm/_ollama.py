@@ -13,6 +13,7 @@ class Ollama(Dialect):
     """`/api/chat` and `/api/generate`. The reply is whole at `"done": true`."""
 
     decoder = ObjectLinesDecoder
+    _grammar = "Ollama"
 
     def __init__(self) -> None:
         super().__init__()
@@ -30,15 +31,26 @@ class Ollama(Dialect):
                 self.open_call(call.get("id"), function.get("name"), function.get("arguments"))
             )
             self._sent_calls.append(call)
+        if images := message.get("images"):
+            self.extras.setdefault("images", []).extend(images)
+        if image := payload.get("image"):
+            self.extras["image"] = image
         if payload.get("done"):
+            if context := payload.get("context"):
+                self.extras["context"] = context
             self.count(
                 payload.get("prompt_eval_count"), payload.get("eval_count"), ollama_usage(payload)
             )
-            self.finish(payload.get("done_reason"))
+            if reason := payload.get("done_reason"):
+                self._conclude(reason, payload)
             self.end()
 
     def message(self, reply: Reply) -> dict[str, Any]:
-        optional = {"thinking": reply.reasoning, "tool_calls": list(self._sent_calls)}
+        optional = {
+            "thinking": reply.reasoning,
+            "tool_calls": list(self._sent_calls),
+            "images": list(self.extras.get("images", ())),
+        }
         return {
             **super().message(reply),
             **{key: value for key, value in optional.items() if value},

@@ -3,21 +3,29 @@
 from typing import Any
 
 from ._chat_calls import CallSorter
+from ._choices import FirstChoice
 from ._dialect import Dialect
-from ._drafts import PLACEHOLDER, join
+from ._drafts import PLACEHOLDER, join, join_base64
 from ._errors import reports_error
-from ._reply import Reply
+from ._reply import Reply, ToolCall
 from ._usage import merged, openai_usage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking", "thought")
 _DETAIL_TEXTS = ("text", "summary")
+_SOURCES = ("citations", "search_results")  # Beside the choices, and whole in the last chunk.
 
 
 class OpenAIChat(Dialect):
     """`/v1/chat/completions`. The reply is whole at a finish reason or `[DONE]`."""
 
+    _grammar = "OpenAIChat"
+
     def __init__(self) -> None:
         super().__init__()
+        self._choice = FirstChoice()
+        self._had_role = False
+        self._audio: dict[str, Any] = {}
+        self._audio_parts: dict[str, list[str]] = {"data": [], "transcript": []}
         self._sorter = CallSorter(self.open_call)
         self._reasoning_field = ""
         self._details: list[tuple[dict[str, Any], dict[str, list[str]]]] = []
@@ -25,7 +33,7 @@ class OpenAIChat(Dialect):
         self._is_function_call = False
         self._had_delta = False
         self._handed_over = 0
-        self._extras: dict[str, Any] = {}
+        self._sent_back: dict[str, Any] = {}
         self._chunk_names = {"message"}
         self._last_thought = "", ""  # Its field, and its text.
         self._thought_size = 0
@@ -42,27 +50,23 @@ class OpenAIChat(Dialect):
                 return self.fail(payload)
         if not (self.id and self.model):
             self.identify(payload.get("id"), payload.get("model"))
-        for choice in payload.get("choices") or ():
-            if choice.get("index"):
-                continue
-            if choice.get("error") or choice.get("finish_reason") == "error":
-                return self.fail(choice if choice.get("error") else payload)
-            if delta := choice.get("delta"):
-                self._had_delta = True
-                if len(delta) == 1 and type(text := delta.get("content")) is str:
-                    self.add_text(text)
-                else:
-                    self._take_delta(delta)
-            elif not self._had_delta:  # A whole message at once, or a text completion.
-                self._take_delta(choice.get("message") or {"content": choice.get("text")})
-            if reason := choice.get("finish_reason"):
-                self._take_finish_reason(reason)
-                if usage := choice.get("usage"):
-                    self._take_usage(usage)
+        choices = payload.get("choices") or ()
+        for choice in choices:
+            if choice.get("index") or self._choice.highest:
+                self._sort(choice, is_alone=len(choices) == 1, payload=payload)
+            else:
+                self._take_choice(choice, payload)
+        if self.stopped:
+            return None
         if usage := payload.get("usage") or (
             "x_groq" in payload and (payload["x_groq"] or {}).get("usage")
         ):
             self._take_usage(usage)
+            self._take_sources(payload)
+
+    def take_cut(self) -> None:
+        self._choice.held.clear()  # The sign of several choices may have been still to come.
+        super().take_cut()
 
     def take_done(self) -> None:
         self.end()
@@ -80,7 +84,9 @@ class OpenAIChat(Dialect):
                 {"type": "thinking", "thinking": [{"type": "text", "text": reply.reasoning}]}
             ]
             content += [{"type": "text", "text": reply.text}] if reply.text else []
-        message = {"role": "assistant", "content": content, **self._extras}
+        message = {"role": "assistant", "content": content, **self._sent_back}
+        for key in self.extras.keys() & {"annotations", "images"}:
+            message[key] = list(self.extras[key])
         if reply.refusal:
             message["refusal"] = reply.refusal
         if self._reasoning_field:
@@ -94,16 +100,61 @@ class OpenAIChat(Dialect):
             {
                 **self._sorter.extras.get(draft, {}),
                 "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": call.raw_arguments or "{}"},
+                **_call_fields(call),
             }
             for draft, call in zip(self.calls, reply.tool_calls, strict=True)
         ]
-        if calls and self._is_function_call:
+        if calls and self._is_function_call and "function" in calls[0]:
             message["function_call"] = calls[0]["function"]
         elif calls:
             message["tool_calls"] = calls
         return message
+
+    def _sort(self, choice: dict[str, Any], *, is_alone: bool, payload: dict[str, Any]) -> None:
+        continues = self._had_role and not (choice.get("delta") or {}).get("role")
+        has_rival = self.complete or not is_alone
+        for ours in self._choice.sort(choice, has_rival=has_rival, continues=continues):
+            self._take_choice(ours, payload)
+
+    def _take_held(self) -> None:
+        if (held := self._choice.held) and (self.stopped or held[-1].get("finish_reason")):
+            for choice in self._choice.release():
+                self._take_choice(choice, {"choices": [choice]})
+
+    def _take_choice(self, choice: dict[str, Any], payload: dict[str, Any]) -> None:
+        reason = choice.get("finish_reason")
+        if choice.get("error") or reason == "error":
+            return self.fail(choice if choice.get("error") else payload)
+        if delta := choice.get("delta"):
+            self._had_delta = True
+            if len(delta) == 1 and type(text := delta.get("content")) is str:
+                self.add_text(text)
+            else:
+                self._take_delta(delta)
+        elif not self._had_delta:  # A whole message at once, or a text completion.
+            self._take_delta(choice.get("message") or {"content": choice.get("text")})
+        if reason:
+            self._take_finish_reason(reason, payload)
+            self._take_sources(payload)
+            if usage := choice.get("usage"):
+                self._take_usage(usage)
+
+    def _take_sources(self, payload: dict[str, Any]) -> None:
+        self.extras.update({key: payload[key] for key in _SOURCES if payload.get(key)})
+
+    def _take_audio(self, audio: dict[str, Any]) -> None:
+        self._audio.update({key: value for key, value in audio.items() if value})
+        for key, parts in self._audio_parts.items():
+            if isinstance(audio.get(key), str):
+                parts.append(audio[key])
+        if audio.get("id"):  # The API wants back nothing but this.
+            self._sent_back["audio"] = {"id": audio["id"]}
+
+    def _built_extras(self) -> dict[str, Any]:
+        if not self._audio:
+            return {}
+        data, transcript = self._audio_parts["data"], self._audio_parts["transcript"]
+        return {"audio": {**self._audio, "data": join_base64(data), "transcript": join(transcript)}}
 
     def _take_usage(self, usage: dict[str, Any]) -> None:
         self.count(
@@ -113,6 +164,8 @@ class OpenAIChat(Dialect):
         )
 
     def _take_delta(self, delta: dict[str, Any]) -> None:
+        if delta.get("role"):
+            self._had_role = True
         thought = self._take_reasoning(delta)
         content = delta.get("content")
         if isinstance(content, list):
@@ -128,11 +181,13 @@ class OpenAIChat(Dialect):
             self._is_function_call = True
             self._sorter.take({"index": 0, "function": function})
         if annotations := delta.get("annotations"):
-            self._extras.setdefault("annotations", []).extend(annotations)
-        if (audio := delta.get("audio")) and audio.get("id"):
-            self._extras["audio"] = {"id": audio["id"]}
+            self.extras.setdefault("annotations", []).extend(annotations)
+        if images := delta.get("images"):
+            self.extras.setdefault("images", []).extend(images)
+        if audio := delta.get("audio"):
+            self._take_audio(audio)
         if extra := delta.get("extra_content"):  # Gemini's thought signature.
-            self._extras["extra_content"] = extra
+            self._sent_back["extra_content"] = extra
 
     def _take_reasoning(self, delta: dict[str, Any]) -> str:
         # Some servers say the same thing under two names, so only the first counts.
@@ -167,6 +222,8 @@ class OpenAIChat(Dialect):
         )
         if not continues:
             self._details.append(({}, {}))
+            if last is not None and "summary" in fragment:
+                self.break_reasoning()
         detail, texts = self._details[-1]
         detail.update({key: value for key, value in fragment.items() if value not in (None, "")})
         text = ""
@@ -187,20 +244,30 @@ class OpenAIChat(Dialect):
                     if text != mirrored:
                         self.add_reasoning(text)
             case {"type": "reasoning", "summary": list(summary)}:
-                for thought in summary:
+                for position, thought in enumerate(summary):
+                    if position:
+                        self.break_reasoning()
                     self.add_reasoning(thought.get("text"))
             case {"type": "refusal", "refusal": text}:
                 self.add_refusal(text)
 
-    def _take_finish_reason(self, reason: str) -> None:
-        self.finish(reason)
+    def _take_finish_reason(self, reason: str, payload: dict[str, Any]) -> None:
+        self._conclude(reason, payload)
+        if self.stopped:
+            return
         self.complete = True
-        if reason == "content_filter":
-            self.refuse("the provider's content filter stopped the reply")
         # Some servers give a reason early, so a call that could still grow waits for the end.
         while self._handed_over < len(self.calls):
             call = self.calls[self._handed_over]
-            if not (call.name and call.looks_whole()) or call.parts == PLACEHOLDER:
+            may_grow = call.kind == "custom" or call.parts == PLACEHOLDER or not call.looks_whole()
+            if may_grow or not call.name:
                 break
             self.close_call(call)
             self._handed_over += 1
+
+
+def _call_fields(call: ToolCall) -> dict[str, Any]:
+    if call.kind == "custom":
+        return {"type": "custom", "custom": {"name": call.name, "input": call.raw_arguments}}
+    arguments = call.raw_arguments or "{}"
+    return {"type": "function", "function": {"name": call.name, "arguments": arguments}}

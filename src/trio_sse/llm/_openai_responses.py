@@ -1,15 +1,15 @@
 """OpenAI's Responses API."""
 
+import json
 from typing import Any
 
 from ._dialect import Dialect
-from ._drafts import CallDraft
+from ._drafts import CallDraft, join, join_base64
 from ._reasons import ending_of
 from ._reply import Reply
+from ._responses_items import call_arguments, call_kind, item_extras
 from ._usage import openai_usage
 
-# The client-side calls, and where each keeps its arguments.
-_CALLS = {"function_call": "arguments", "custom_tool_call": "input"}
 _DELTAS = {
     "response.output_text.delta": "text",
     "response.reasoning_text.delta": "reasoning",
@@ -28,8 +28,14 @@ _PARTS = {
 class OpenAIResponses(Dialect):
     """`/v1/responses`. `message` is the list of output items: add them all to the next `input`."""
 
+    _grammar = "OpenAIResponses"
+
     def __init__(self) -> None:
         super().__init__()
+        self._audio: list[str] = []
+        self._transcript: list[str] = []
+        self._thought: object = None  # Which summary the last reasoning was part of.
+        self._doubtful: CallDraft | None = None  # Done, but perhaps only because of a limit.
         self._add = {
             "text": self.add_text,
             "reasoning": self.add_reasoning,
@@ -52,6 +58,8 @@ class OpenAIResponses(Dialect):
         if kind := _DELTAS.get(event):
             if delta := payload.get("delta"):
                 self._told[kind].add(key)
+                if kind == "reasoning":
+                    self._note_thought((key, event, payload.get("summary_index")))
                 self._add[kind](delta)
         elif event in (
             "response.function_call_arguments.delta",
@@ -65,14 +73,36 @@ class OpenAIResponses(Dialect):
             self._take_item(item, self._place(item, index, done), done)
         elif event in ("response.completed", "response.incomplete", "response.done"):
             self._take_end(payload.get("response") or {}, event.removeprefix("response."))
+        elif event == "response.custom_tool_call_input.done":
+            self._call(key).replace(payload.get("input") or None)
+        elif event in ("response.audio.delta", "response.audio.transcript.delta"):
+            parts = self._audio if event == "response.audio.delta" else self._transcript
+            parts.append(str(payload["delta"]))
         elif event in ("response.created", "response.in_progress", "response.queued"):
             response = payload.get("response") or {}
+            is_other = self.id and response.get("id") not in (None, self.id)
+            if event == "response.created" and is_other:
+                return self._reject(json.dumps(payload), "begins a second reply", "ask again")
             self.identify(response.get("id"), response.get("model"))
         elif event in ("response.failed", "response.error"):
             self.fail(payload.get("response") or payload)
 
     def message(self, reply: Reply) -> list[dict[str, Any]]:
         return self._output or list(self._items.values())
+
+    def _built_extras(self) -> dict[str, Any]:
+        extras = item_extras(self._output or list(self._items.values()))
+        if self._audio or self._transcript:
+            extras["audio"] = {
+                "data": join_base64(self._audio),
+                "transcript": join(self._transcript),
+            }
+        return extras
+
+    def _note_thought(self, thought: object) -> None:
+        if thought != self._thought:
+            self._thought = thought
+            self.break_reasoning()
 
     def _find(self, index: object, id: object) -> object:
         """Some servers change an item's id in every event; others give every item index 0."""
@@ -101,9 +131,11 @@ class OpenAIResponses(Dialect):
 
     def _take_item(self, item: dict[str, Any], key: object, done: bool) -> None:
         self._items[key] = item
-        if item.get("type") in _CALLS:
-            call = self._call(key)
-            self._fill_call(call, item, done)
+        if self._doubtful and not done:  # The model went on, so it had finished that call.
+            self.close_call(self._doubtful)
+        # Only the finished item of a built-in tool is sure to say who runs it.
+        if (tool := call_kind(item)) and (done or tool in ("function", "custom")):
+            self._fill_call(self._call(key), item, done)
         elif done:
             # Some servers send an item whole, with no deltas before it.
             untold = {kind for kind, keys in self._told.items() if not keys & {key, (None, None)}}
@@ -112,15 +144,30 @@ class OpenAIResponses(Dialect):
 
     def _fill_call(self, call: CallDraft, item: dict[str, Any], done: bool) -> None:
         call.id, call.name = str(item.get("call_id") or call.id), str(item.get("name") or call.name)
-        call.replace(item.get(_CALLS[item["type"]]) or None)
-        if done:
+        call.kind = call_kind(item) or call.kind
+        call.namespace = str(item.get("namespace") or call.namespace)
+        is_built_in = call.kind not in ("function", "custom")
+        if is_built_in:
+            call.name = call.name or call.kind.removesuffix("_call")
+        call.replace(call_arguments(item, call.kind) or None)
+        if not done:
+            return
+        if item.get("status") == "incomplete":
+            if is_built_in:  # Its arguments are valid JSON, however little of them came.
+                call.abandon()
+            self.close_call(call, cut_short=True)
+        elif call.shows_its_end or (call.parts and item.get("status") == "completed"):
             self.close_call(call)
+        else:
+            self._doubtful = call
 
     def _take_parts(self, item: dict[str, Any], kinds: set[str]) -> set[str]:
         taken = set()
         if item.get("type") in ("message", "reasoning"):
             for part in [*(item.get("summary") or ()), *(item.get("content") or ())]:
                 if (kind := _PARTS.get(part.get("type"))) and kind in kinds:
+                    if kind == "reasoning":
+                        self.break_reasoning()
                     self._add[kind](part.get("text") or part.get("refusal"))
                     taken.add(kind)
         return taken
@@ -128,12 +175,12 @@ class OpenAIResponses(Dialect):
     def _take_end(self, response: dict[str, Any], status: str) -> None:
         if response.get("status") == "failed" or response.get("error"):
             return self.fail(response)
-        self._output = list(response.get("output") or ())
+        self._output = [dict(item) for item in response.get("output") or ()]
         untold = {kind for kind, keys in self._told.items() if not keys}
         for item in self._output:
             self._take_parts(item, untold)
         # By position: some servers change the ids between the stream and this summary.
-        calls = [item for item in self._output if item.get("type") in _CALLS]
+        calls = [item for item in self._output if call_kind(item)]
         for position, item in enumerate(calls):
             call = self.calls[position] if position < len(self.calls) else self.open_call("", "")
             if not call.closed and call.id in ("", item.get("call_id")):
@@ -141,9 +188,10 @@ class OpenAIResponses(Dialect):
         self.identify(response.get("id"), response.get("model"))
         if usage := response.get("usage"):
             self.count(usage.get("input_tokens"), usage.get("output_tokens"), openai_usage(usage))
-        self.finish(response.get("status") or status)
+        self._conclude(response.get("status") or status, response)
         if reason := (response.get("incomplete_details") or {}).get("reason"):
             self._ending = ending_of(reason)
+            self.extras["incomplete_details"] = response["incomplete_details"]
         if reason == "content_filter":
             self.refuse("the provider's content filter stopped the reply")
         self.end()

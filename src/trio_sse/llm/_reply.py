@@ -28,7 +28,7 @@ class ToolCall:
     id: str
     name: str
     arguments: Any
-    """Parsed; `{}` if empty, and None if `raw_arguments` is not valid JSON."""
+    """Parsed; `{}` if empty, and None if invalid or cut off. A custom tool's are its text."""
     raw_arguments: str
     complete: bool = True
     """False if the arguments are not valid, or the reply broke off before this call's end."""
