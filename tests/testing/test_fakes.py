@@ -20,7 +20,7 @@ ALL = [*DIALECTS.values(), llm.Deltas]
 @pytest.mark.parametrize("dialect", ALL)
 async def test_read_back(dialect):
     _, reply = await stream(dialect, fake_reply(dialect, **CONTENT))
-    assert (reply.text, reply.reasoning) == (TEXT, "" if dialect is llm.Deltas else THOUGHT)
+    assert (reply.text, reply.reasoning) == (TEXT, THOUGHT)
     assert [(c.id, c.name, c.arguments) for c in reply.tool_calls] == [
         ("call_1", "weather", ARGUMENTS)
     ]
@@ -34,6 +34,15 @@ async def test_an_error_or_a_cut(dialect):
     assert (error.message, error.reply.text) == ("busy", TEXT)
     _, error = await stream(dialect, fake_reply(dialect, TEXT, cut=True))
     assert (type(error), error.reply.text) == (llm.Truncated, TEXT)
+
+
+@pytest.mark.parametrize("dialect", ALL)
+async def test_the_usage_and_the_ending(dialect):
+    usage = llm.Usage(input=90, cached=60, output=30, reasoning=20)
+    _, reply = await stream(dialect, fake_reply(dialect, TEXT, usage=usage, ending="length"))
+    assert (reply.ending, reply.usage.input, reply.usage.output) == ("length", 90, 30)
+    if dialect is not llm.Ollama:
+        assert (reply.usage.cached, reply.usage.reasoning) == (60, 20)
 
 
 def strict(sdk, url):
@@ -87,7 +96,7 @@ def by_ollama(url):
     ("dialect", "read", "raised"),
     [
         (llm.OpenAIChat, by_openai_chat, openai.APIError),
-        (llm.OpenAIResponses, by_openai_responses, RuntimeError),
+        (llm.OpenAIResponses, by_openai_responses, openai.APIError),
         (llm.Anthropic, by_anthropic, anthropic.APIError),
         (llm.Gemini, by_gemini, genai.errors.APIError),
         (llm.Ollama, by_ollama, ollama.ResponseError),
@@ -98,5 +107,5 @@ def test_the_vendors_sdk_accepts_it(dialect, read, raised, sse_live_server):
         fake_reply(dialect, **CONTENT), fake_reply(dialect, TEXT, error="busy")
     )
     assert read(server.url) == (TEXT, THOUGHT, ARGUMENTS)
-    with pytest.raises(raised, match=r"busy|response\.completed"):
+    with pytest.raises(raised, match="busy"):
         read(server.url)

@@ -12,7 +12,6 @@ from .._wire.log import logger
 from ._hypercorn import HypercornRequest
 from ._outbox import Outbox
 
-_PING = b": ping\n\n"
 _TO_SAY_GOODBYE = 0.5  # Seconds that a write gets in a shutdown.
 
 _open_bodies: trio.lowlevel.RunVar[set["Body"]] = trio.lowlevel.RunVar("open_bodies")
@@ -95,7 +94,8 @@ class Body:
                 told_feed = True
                 self._feed.shut_down()
             if not outbox.writing and now >= outbox.taken_at + self._ping:
-                outbox.put(_PING)
+                if outbox.ping:
+                    outbox.put(outbox.ping)
                 outbox.taken_at = now
 
             # A write that starts during the nap cannot time out before the nap ends.

@@ -6,7 +6,17 @@ FULL = 256 * 1024  # Bytes at which a producer waits.
 
 
 class Outbox:
-    __slots__ = ("_arrival", "_room", "count", "ended", "frames", "size", "taken_at", "writing")
+    __slots__ = (
+        "_arrival",
+        "_room",
+        "count",
+        "ended",
+        "frames",
+        "ping",
+        "size",
+        "taken_at",
+        "writing",
+    )
 
     def __init__(self) -> None:
         self.frames: list[bytes] = []
@@ -14,6 +24,7 @@ class Outbox:
         self.size = 0
         self.ended = False
         self.writing = False
+        self.ping = b": ping\n\n"  # What is put in when the stream is idle, unless it is empty.
         self.taken_at = trio.current_time()
         self._arrival = trio.lowlevel.ParkingLot()
         self._room = trio.lowlevel.ParkingLot()

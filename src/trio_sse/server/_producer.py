@@ -22,7 +22,8 @@ ProducerSource = (
 )
 
 FAILED = frames.done({"finish_reason": "error"})
-_FIXED_TEXT = "the server failed while producing this stream"
+FIXED_TEXT = "the server failed while producing this stream"
+SHUTTING_DOWN = "the server is shutting down"
 _FRAME_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r", b"\n\r\n", b"\n\r")
 _MAY_BE_AN_END = re.compile(rb"event: ?(?:done|error)")
 _FRAME = re.compile(rb"(?:[^\r\n]++(?:\r\n|\r|\n))*+(?:\r\n|\r|\n)")
@@ -139,12 +140,12 @@ class Producer:
             if others:
                 lone = others.exceptions[0] if len(others.exceptions) == 1 else others
                 logger.error("a stream's producer failed", exc_info=lone)
-            self._fail(str(first_leaf(failures)) if failures else _FIXED_TEXT)
+            self._fail(str(first_leaf(failures)) if failures else FIXED_TEXT)
 
     def shut_down(self) -> None:
         self._scope.cancel()
         if self._owes_done:
-            self._fail("the server is shutting down")
+            self._fail(SHUTTING_DOWN)
         self._outbox.end()
 
     def put_checked(self, data: bytes) -> None:

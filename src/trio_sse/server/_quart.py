@@ -5,10 +5,12 @@ from collections.abc import AsyncIterable
 from typing import Any
 
 import quart
+import trio
 from quart.wrappers.response import ResponseBody
 
 from ._body import Feed, require_trio
 from ._outbox import Outbox
+from ._relay_feed import RelayFeed
 from ._response import Responder, last_event_id_in, with_keep_alive
 
 
@@ -43,6 +45,14 @@ def quart_response(responder: Responder) -> quart.Response:
         if feed is None or scope.get("method") == "HEAD" or final is not ours:
             await responder.skip_feed()
         else:
+            if isinstance(feed, RelayFeed):
+                # A block entered here could not be left in order, as Quart may never open the
+                # body. Quart cancels this task's nursery on a hang-up, and after the response.
+                nursery = trio.lowlevel.current_task().parent_nursery
+                assert nursery
+                feed.start_in(nursery)
+                ours.status_code, changes = await feed.wait_head()
+                ours.headers.update(changes)
             ours.response = _QuartBody(responder, outbox, feed)
         return final
 

@@ -12,6 +12,7 @@ from .._wire.closing import close_source
 from ._body import Body, Feed, open_body, require_trio
 from ._outbox import Outbox
 from ._producer import Producer, ProducerSource, check_source
+from ._relay_feed import Relay, RelayFeed
 
 if TYPE_CHECKING:
     import quart
@@ -32,20 +33,25 @@ class EventResponse:
     async iterable of `Event`s or frames. With `done`, the stream ends with exactly one `done`
     event, after an `error` event if the source failed. The source is cancelled when the client
     hangs up, or when one write takes `send_timeout` seconds. A comment is sent after `ping` idle
-    seconds. None turns either off. HEAD starts no source.
+    seconds. None turns either off. HEAD starts no source. With `relay(reply, to=...)` as the
+    source, the headers wait for the reply, and the end and the pings are that provider's.
     """
 
     def __init__(
         self,
-        source: ProducerSource,
+        source: ProducerSource | Relay,
         *,
         done: bool = True,
         ping: float | None = 15,
         send_timeout: float | None = 30,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        check_source(source)
-        self._responder: Responder = _SourceResponder(source, done, ping, send_timeout, headers)
+        self._responder: Responder
+        if isinstance(source, Relay):
+            self._responder = _RelayResponder(source, ping, send_timeout, headers)
+        else:
+            check_source(source)
+            self._responder = _SourceResponder(source, done, ping, send_timeout, headers)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         """Serve one request, blocking until its stream ends. Raises `RuntimeError` off Trio."""
@@ -115,6 +121,9 @@ class Responder(abc.ABC):
             await send(start)
             return await send({"type": "http.response.body", "body": b"", "more_body": False})
         async with self.open_body(outbox, feed, wait_hang_up) as body:
+            if isinstance(feed, RelayFeed):
+                start["status"], changes = await feed.wait_head()
+                start["headers"] = _replace(headers, changes)
             try:
                 await send(start)
                 async for data in body:
@@ -137,6 +146,25 @@ class _SourceResponder(Responder):
     async def skip_feed(self) -> None:
         if isinstance(self._source, AsyncIterable):
             await close_source(self._source)
+
+
+class _RelayResponder(Responder):
+    def __init__(self, relay: Relay, *settings: Any) -> None:
+        super().__init__(*settings)
+        self._relay = relay
+        if dict(self.headers)[b"content-type"] == frames.CONTENT_TYPE.encode():
+            self.headers = _replace(self.headers, {"content-type": relay.media_type})
+
+    async def open_feed(self, outbox: Outbox, last_event_id: str) -> Feed | None:
+        return RelayFeed(self._relay, outbox)
+
+    async def skip_feed(self) -> None:
+        pass  # A reply that was never entered holds nothing.
+
+
+def _replace(headers: RawHeaders, changes: Mapping[str, str]) -> RawHeaders:
+    new = {name.encode(): value.encode() for name, value in changes.items()}
+    return [*(field for field in headers if field[0] not in new), *new.items()]
 
 
 def last_event_id_in(scope: Mapping[str, Any]) -> str:

@@ -5,19 +5,14 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import attrs
+
 from .. import llm
-from . import _providers
-from ._providers import Call, Content
+from ..llm._writers import writer_for
 from ._script import Cut, Status, Step
 
-_PROVIDERS = {
-    llm.OpenAIChat: _providers.openai_chat,
-    llm.OpenAIResponses: _providers.openai_responses,
-    llm.Anthropic: _providers.anthropic,
-    llm.Gemini: _providers.gemini,
-    llm.Ollama: _providers.ollama,
-    llm.Deltas: _providers.deltas,
-}
+_INPUT_TOKENS = 10
+_FRAGMENT = 8  # Characters of a call's arguments in one event.
 
 
 def fake_reply(
@@ -26,38 +21,60 @@ def fake_reply(
     *,
     reasoning: str = "",
     tool_calls: Iterable[tuple[str, Any] | llm.ToolCall] = (),
+    usage: llm.Usage | None = None,
+    ending: llm.Ending | str | None = None,
     error: str | None = None,
     cut: bool = False,
 ) -> list[Step]:
     """Return a script: the stream that `dialect`'s provider would send, about a word an event.
 
-    A tool call is `(name, arguments)` or an `llm.ToolCall`. In place of the reply's end, `error`
-    sends the provider's error with that message, and `cut` breaks the connection. `Deltas` carries
-    no reasoning. Raises `ValueError` for a dialect that is not one of the six.
+    A tool call is `(name, arguments)` or an `llm.ToolCall`. `usage` and `ending` are written in the
+    provider's terms. In place of the reply's end, `error` sends the provider's error with that
+    message, and `cut` breaks the connection. Raises `ValueError` for a dialect that is not one of
+    the six, or for a call or an ending that it cannot express.
     """
-    provider = next((make for kind, make in _PROVIDERS.items() if issubclass(dialect, kind)), None)
-    if provider is None:
-        raise ValueError(f"there is no fake provider for {dialect.__name__}")
-    calls = [
-        Call(
-            call.id or f"call_{number}", call.name, call.raw_arguments or json.dumps(call.arguments)
+    words, thoughts = _words(text), _words(reasoning)
+    calls = [_call(call, f"call_{number}") for number, call in enumerate(tool_calls, 1)]
+    usage = usage or llm.Usage(input=_INPUT_TOKENS, output=len(words) + len(thoughts) + len(calls))
+    reply = llm.Reply(
+        text=text,
+        reasoning=reasoning,
+        refusal="the model declined to answer" if ending == llm.Ending.refusal else None,
+        tool_calls=calls,
+        finish_reason=str(ending or "stop"),
+        input_tokens=usage.input,
+        output_tokens=usage.output,
+        message=None,
+        usage=usage,
+        ending=llm.Ending(ending or ("tool_calls" if calls else "stop")),
+        id="fake",
+        model="fake-model",
+    )
+    writer = writer_for(dialect)(
+        id=reply.id, model=reply.model, usage=usage, created=0, signature="ZmFrZQ=="
+    )
+    for thought in thoughts:
+        writer.reasoning(thought)
+    for word in words:
+        writer.text(word)
+    for call in calls:
+        raw = call.raw_arguments
+        writer.call_verbatim(
+            call, [raw[at : at + _FRAGMENT] for at in range(0, len(raw), _FRAGMENT)]
         )
-        if isinstance(call, llm.ToolCall)
-        else Call(f"call_{number}", call[0], json.dumps(call[1]))
-        for number, call in enumerate(tool_calls, 1)
-    ]
-    frames = provider(Content(_words(text), _words(reasoning), calls, error or ""))
-    script: list[Step] = [
-        Status(200, {"content-type": dialect.decoder().media_type}),
-        *frames.content,
-    ]
     if error is not None:
-        script += frames.error
-    if cut:
-        script.append(Cut())
-    elif error is None:
-        script += frames.end
-    return script
+        writer.fail(error)
+    elif not cut:
+        writer.end(reply)
+    head = Status(200, {"content-type": dialect.decoder().media_type})
+    return [head, *writer.frames, *([Cut()] if cut else [])]
+
+
+def _call(call: tuple[str, Any] | llm.ToolCall, id: str) -> llm.ToolCall:
+    if not isinstance(call, llm.ToolCall):
+        return llm.ToolCall(id, call[0], call[1], json.dumps(call[1]))
+    raw = call.raw_arguments or json.dumps(call.arguments)
+    return attrs.evolve(call, id=call.id or id, raw_arguments=raw)
 
 
 def _words(text: str) -> list[str]:
