@@ -100,7 +100,7 @@ async def test_the_race(url):
     output = await example(
         "race.py", *(f"{url}/{path}=model" for path in ("slow", "missing", "v1"))
     )
-    assert f"{url}/v1 won: You said" in output
+    assert f"{url}/v1/chat/completions won: You said" in output
 
 
 def test_the_chart_shows_the_current_figures():

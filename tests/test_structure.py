@@ -21,9 +21,9 @@ PUBLIC = {
         retry sse_events start_stream
     """,
     "trio_sse.llm": """
-        Anthropic BadPayload Deltas Dialect Gemini Ollama OpenAIChat OpenAIResponses Piece
-        ProviderError Reasoning Reply ReplyError ReplyStream Text ToolCall Truncated collect
-        open_reply
+        AllFailed Anthropic BadPayload Deltas Dialect Ending Gemini Ollama OpenAIChat
+        OpenAIResponses Piece ProviderError Reasoning Reply ReplyError ReplyStream ReplySubscription
+        Text Timings ToolCall ToolCallDelta Truncated Usage Withdrawn collect open_first open_reply
     """,
     "trio_sse.server": """
         EventResponse Failure Hub HubSubscription HubUnavailable Sender TopicFinished end_streams

@@ -29,7 +29,10 @@ to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 class Work:
     """What to send: `count` events, in bursts of `burst` that start `pause` seconds apart."""
 
-    def __init__(self, sleep, count=0, burst=1, pause=0, streams=1, stamped=False, redis=None):
+    def __init__(
+        self, sleep, count=0, burst=1, pause=0, streams=1, stamped=False, redis=None, upstream=None
+    ):
+        self.upstream = upstream
         self.sleep, self.count, self.burst, self.pause = sleep, count, burst, pause
         self.streams, self.stamped, self.redis = streams, stamped, redis
         self.started, self.opened, self.start = anyio.Event(), 0, None
@@ -197,10 +200,46 @@ def queues(work):
     return starlette_app(stream, lambda: work.publish(publish))
 
 
+def gateway(work):
+    import trio_sse
+    from trio_sse import llm
+    from trio_sse.server import EventResponse, relay
+
+    async def complete(request):
+        reply = llm.open_reply(
+            work.upstream, llm.OpenAIChat, client=client, json=await request.json()
+        )
+        return EventResponse(relay(llm.open_first(reply), to=llm.OpenAIChat)).starlette()
+
+    client = trio_sse.open_client()
+    return Starlette(routes=[Route("/v1/chat/completions", complete, methods=["POST"])])
+
+
+def sdk_gateway(work):
+    import openai
+    from sse_starlette import EventSourceResponse
+
+    async def complete(request):
+        chunks = await client.chat.completions.create(**await request.json())
+
+        async def generator():
+            async for chunk in chunks:
+                yield chunk.model_dump_json(exclude_unset=True)
+            yield "[DONE]"
+
+        return EventSourceResponse(generator())
+
+    client = openai.AsyncOpenAI(api_key="key", base_url=work.upstream, max_retries=0)
+    return Starlette(routes=[Route("/v1/chat/completions", complete, methods=["POST"])])
+
+
 APPS = {
     "generator": functools.partial(ours, style="generator"),
     "function": functools.partial(ours, style="function"),
-    **{app.__name__: app for app in (sse_starlette, fastapi, bare, hub, queues)},
+    **{
+        app.__name__: app
+        for app in (sse_starlette, fastapi, bare, hub, queues, gateway, sdk_gateway)
+    },
 }
 
 

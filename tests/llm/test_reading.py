@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from tests.llm.replies import chat, sse, stream
-from trio_sse import BadContentType, BadStatus, IdleTimeout, llm
+from trio_sse import BadContentType, BadStatus, IdleTimeout, delta, done, event, llm
 from trio_sse.testing import Cut, ScriptedServer, Stall, Status
 
 A, B = sse(chat(content="a")), sse(chat(content="b"))
@@ -113,3 +113,103 @@ async def test_a_request_that_did_not_ask_for_a_stream():
         await stream(
             llm.OpenAIChat, [Status(200, JSON), '{"choices": [{"finish_reason": "stop"}]}']
         )
+
+
+def gemini(text):
+    candidate = {"content": {"parts": [{"text": text}]}, "finishReason": "STOP"}
+    return sse({"candidates": [candidate], "usageMetadata": {"candidatesTokenCount": 1}})
+
+
+@pytest.mark.parametrize("pause", [1.5, 60])
+@pytest.mark.parametrize("together", [False, True])
+async def test_a_reason_in_every_chunk_is_no_end_wherever_reads_end(
+    together, pause, autojump_clock
+):
+    start = [gemini("a") + gemini("b")] if together else [gemini("a"), gemini("b")]
+    assert (await stream(llm.Gemini, [*start, Stall(pause), gemini("c")]))[1].text == "abc"
+    assert isinstance((await stream(llm.Gemini, [*start, Cut()]))[1], llm.Truncated)
+
+
+@pytest.mark.parametrize("ping", [": ping\n\n", "\n", sse({"choices": []})])
+async def test_a_server_that_is_still_sending_is_read_on(ping, autojump_clock):
+    def call(n):
+        function = {"name": f"f{n}", "arguments": "{}"}
+        return sse(chat("tool_calls", tool_calls=[{"index": n, "id": n, "function": function}]))
+
+    _, reply = await stream(llm.OpenAIChat, [A, call(0), *[Stall(2), ping] * 9, call(1), END])
+    assert [call.name for call in reply.tool_calls] == ["f0", "f1"]
+
+
+async def test_the_provider_can_say_whether_to_retry(autojump_clock):
+    with pytest.raises(BadStatus):
+        await stream(llm.OpenAIChat, [Status(529, {"X-Should-Retry": "false"})], reconnect=True)
+    again = [Status(409, {"x-should-retry": "true"})]
+    assert (await stream(llm.OpenAIChat, again, [A, END], reconnect=True))[1].text == "a"
+
+
+def numbered(n, text):
+    return event("delta", {"text": text}, id=str(n))
+
+
+@pytest.mark.parametrize("ending", [[], [Cut()]])
+@pytest.mark.parametrize("repeats", [[], [numbered(2, "b")], [numbered(1, "a"), numbered(2, "b")]])
+async def test_deltas_with_ids_resume(repeats, ending, autojump_clock):
+    first = [numbered(1, "a"), numbered(2, "b"), *ending]
+    rest = [*repeats, numbered(3, "b"), done({})]
+    pieces, reply = await stream(llm.Deltas, first, [Status(503)], rest, method="GET")
+    assert (reply.text, len(pieces)) == ("abb", 3)
+
+
+@pytest.mark.parametrize(
+    ("scripts", "options"),
+    [
+        ([[delta("a"), Cut()]], {"reconnect": True}),
+        ([[numbered(1, "a"), Cut()]], {}),
+        ([[numbered(1, "a"), Cut()], [Status(404)]], {"method": "GET"}),
+        ([[numbered(1, "a"), Cut()], [numbered(1, "z"), done({})]], {"method": "GET"}),
+        ([[b"id: 1\n\n", delta("a"), Cut()], [delta("a"), done({})]], {"method": "GET"}),
+    ],
+    ids=["no id", "a POST", "gone", "started over", "perhaps a repeat"],
+)
+async def test_deltas_that_cannot_be_resumed_are_truncated(scripts, options, autojump_clock):
+    _, error = await stream(llm.Deltas, *scripts, **options)
+    assert (type(error), error.reply.text) == (llm.Truncated, "a")
+
+
+async def test_timings_are_the_servers_and_not_the_consumers(autojump_clock):
+    script = [
+        Stall(1),
+        Status(200),
+        ": ping\n\n",
+        Stall(2),
+        A,
+        Stall(4),
+        sse(chat("stop")),
+        Stall(),
+    ]
+    server = ScriptedServer(script, script, [A, Stall(2), Cut()])
+    async with server.client() as client:
+        replies = [await llm.collect(server.url, llm.OpenAIChat, client=client)]
+        async with llm.open_reply(server.url, llm.OpenAIChat, client=client) as pieces:
+            await trio.sleep(60)
+            replies.append(pieces.result())
+        with pytest.raises(llm.Truncated) as caught:
+            await llm.collect(server.url, llm.OpenAIChat, client=client)
+    assert [reply.timings for reply in replies] == [llm.Timings(first_piece=3, end=7)] * 2
+    assert caught.value.reply.timings == llm.Timings(first_piece=0, end=2)
+
+
+async def test_subscriptions_get_every_piece_and_the_last_hangs_up(autojump_clock):
+    server = ScriptedServer([sse(chat(reasoning="hm")), A, B, Stall()])
+    async with (
+        server.client() as client,
+        llm.open_reply(server.url, llm.OpenAIChat, client=client) as pieces,
+    ):
+        await trio.sleep(1)
+        with pytest.raises(TypeError, match=r"llm\.Text"):
+            pieces.subscribe("text")
+        async with pieces.subscribe() as everything, pieces.subscribe(llm.Text) as texts:
+            assert await texts.receive_batch(9) == [llm.Text("a"), llm.Text("b")]
+            assert await everything.receive() == llm.Reasoning("hm")
+        with trio.fail_after(1):
+            await server.wait_hang_up()

@@ -1,13 +1,15 @@
 """Replies from llama.cpp's server, with a real model. `nox -s real_model` runs this."""
 
 import os
+import sys
 import time
 
 import httpx
+import openai
 import pytest
 import trio
 
-from tests.support import free_port, serving
+from tests.support import ROOT, free_port, serving
 from trio_sse import llm
 
 # For each dialect: its path, its names for the prompt and the limit, and an unstreamed text.
@@ -123,3 +125,26 @@ async def test_hanging_up_frees_the_slot(server, plain, dialect):
             busy, after = await slot_of(plain)
     print(f"free {trio.current_time() - left:.2f} s after token {before}, at token {after}")
     assert after < limit / 10
+
+
+async def test_the_gateway_example_falls_back_and_relays_the_answer(server, plain, tmp_path):
+    path, request = ask(llm.OpenAIChat, "Describe Paris, with emoji.", 70)
+    expected = (await plain.post(path, json=request)).raise_for_status().json()
+    port, log = free_port(), tmp_path / "log"
+    providers = f"{server}/missing=gone", f"{server}/v1=small"
+    command = [sys.executable, "-u", ROOT / "docs/examples/gateway.py", f"127.0.0.1:{port}"]
+    with (
+        log.open("w") as output,
+        serving([*command, *providers], port, stdout=output, stderr=output),
+    ):
+        async with (
+            openai.AsyncOpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="key") as sdk,
+            sdk.chat.completions.stream(model="any", **request) as chunks,
+        ):
+            async for _ in chunks:
+                pass
+            answer = chunks.current_completion_snapshot
+    assert answer.choices[0].message.content == expected["choices"][0]["message"]["content"]
+    assert answer.choices[0].finish_reason == expected["choices"][0]["finish_reason"]
+    assert answer.usage.completion_tokens == expected["usage"]["completion_tokens"]
+    assert str(answer.usage.completion_tokens) in log.read_text()

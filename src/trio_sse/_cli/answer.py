@@ -39,6 +39,8 @@ async def print_answer(
 
     def show(*pieces: llm.Piece) -> None:
         nonlocal last
+        if any(isinstance(piece, llm.Withdrawn) for piece in pieces):
+            complain("the provider withdrew part of its answer, and carries on without it")
         if text := "".join(piece.text for piece in pieces if isinstance(piece, llm.Text)):
             write(escape_controls(text) if sys.stdout.isatty() else text)
             last = text[-1]

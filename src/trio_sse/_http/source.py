@@ -162,9 +162,16 @@ def resuming(source: Source, last_event_id: str) -> Source:
     return attrs.evolve(request, idle_timeout=request.idle_timeout or source.idle_timeout)
 
 
+_recent_sources = functools.lru_cache(maxsize=32)(Source)
+
+
 def as_source(source: SourceLike, options: SourceOptions) -> Source:
     if not isinstance(source, Source):
-        return Source(source, **options)
+        return (
+            _recent_sources(source)
+            if type(source) is str and not options
+            else Source(source, **options)
+        )
     if not options:
         return source
     changes: dict[str, Any] = dict(options)

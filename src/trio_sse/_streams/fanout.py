@@ -7,7 +7,7 @@ from typing import Generic, Literal, TypeVar, get_args
 import trio
 
 from .._wire.reader import CONTINUE, STOP, Flow
-from .buffer import DEFAULT_BUFFER, Buffer
+from .buffer import DEFAULT_BUFFER, MAX_BUFFER_SIZE, Buffer
 from .errors import Ending, SlowConsumer
 
 T = TypeVar("T")
@@ -49,9 +49,9 @@ class Consumer(Buffer[T]):
 
 
 class Fanout(Generic[T]):
-    """Nothing is delivered before the first receive. With `read_ahead`, one batch waits for it."""
+    """Nothing is delivered before the first receive. `read_ahead` items may wait for it."""
 
-    def __init__(self, weigh: Callable[[list[T]], int], *, read_ahead: bool = False) -> None:
+    def __init__(self, weigh: Callable[[list[T]], int], *, read_ahead: int = 0) -> None:
         self.direct = Consumer(self)
         """The stream's own buffer, which joins the consumers at its first receive."""
         self.is_direct: bool | None = None
@@ -64,7 +64,8 @@ class Fanout(Generic[T]):
         self._receiving: dict[Consumer[T], None] = {}  # Those that were not disconnected.
         self._full: set[Consumer[T]] = set()
         self._started = False
-        self._may_read = read_ahead
+        self._read_ahead = read_ahead
+        self._may_read = read_ahead > 0
         self._early: tuple[list[T], int] | None = None
         self._changed = trio.lowlevel.ParkingLot()
 
@@ -73,7 +74,9 @@ class Fanout(Generic[T]):
     def deliver(self, items: list[T], size: int) -> Flow:
         if not self._started:
             early, early_size = self._early or ([], 0)
-            self._early, self._may_read = (early + items, early_size + size), False
+            early += items
+            self._early = early, early_size + size
+            self._may_read = len(early) < self._read_ahead and early_size + size < MAX_BUFFER_SIZE
             return CONTINUE
         too_slow: tuple[Consumer[T], ...] = ()
         for consumer in self._receiving:

@@ -74,7 +74,7 @@ async def _open(upstream: Upstream) -> AsyncIterator[EventStream]:
 
 async def _start(nursery: trio.Nursery, upstream: Upstream) -> EventStream:
     # What an empty answer to a saved id means depends on how long it lasts, so it is read at once.
-    fanout = Fanout(weigh, read_ahead=bool(upstream.rules.last_event_id))
+    fanout = Fanout(weigh, read_ahead=1 if upstream.rules.last_event_id else 0)
     try:
         await upstream.open()
         return EventStream(nursery, Reader(upstream, fanout), fanout)

@@ -22,10 +22,8 @@ T = TypeVar("T")
 _CANCELLED = "the stream's reader was cancelled; keep its nursery open while it has consumers"
 
 
-class Subscription(ClosableChannel[Event]):
-    """One consumer's channel of events. Closing it, or dropping it unclosed, hangs up."""
-
-    def __init__(self, fanout: Fanout[Event], consumer: Consumer[Event]) -> None:
+class BaseSubscription(ClosableChannel[T]):
+    def __init__(self, fanout: Fanout[T], consumer: Consumer[T]) -> None:
         super().__init__(consumer)
         self._fanout = fanout
         self._consumer = consumer
@@ -43,6 +41,10 @@ class Subscription(ClosableChannel[Event]):
     def __del__(self) -> None:
         if not self._consumer.closed:
             self._when_dropped(self._fanout.leave, self._consumer)
+
+
+class Subscription(BaseSubscription[Event]):
+    """One consumer's channel of events. Closing it, or dropping it unclosed, hangs up."""
 
 
 class ReadChannel(ClosableChannel[T]):

@@ -4,11 +4,12 @@ from ._anthropic import Anthropic
 from ._deltas import Deltas
 from ._dialect import Dialect
 from ._errors import BadPayload, ProviderError, ReplyError, Truncated
+from ._first import AllFailed, open_first
 from ._gemini import Gemini
 from ._ollama import Ollama
 from ._openai_chat import OpenAIChat
 from ._openai_responses import OpenAIResponses
-from ._reading import ReplyStream, collect, open_reply
+from ._reading import ReplyStream, ReplySubscription, collect, open_reply
 from ._reply import (
     Ending,
     Piece,
@@ -23,6 +24,7 @@ from ._reply import (
 )
 
 __all__ = [
+    "AllFailed",
     "Anthropic",
     "BadPayload",
     "Deltas",
@@ -38,6 +40,7 @@ __all__ = [
     "Reply",
     "ReplyError",
     "ReplyStream",
+    "ReplySubscription",
     "Text",
     "Timings",
     "ToolCall",
@@ -46,5 +49,6 @@ __all__ = [
     "Usage",
     "Withdrawn",
     "collect",
+    "open_first",
     "open_reply",
 ]

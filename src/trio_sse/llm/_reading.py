@@ -2,17 +2,17 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
-from typing import Unpack
+from typing import Unpack, get_args
 
 import httpx
-import trio
 
 from .._http.source import SourceLike, SourceOptions, as_source
-from .._streams.fanout import Fanout
+from .._streams.buffer import DEFAULT_BUFFER
+from .._streams.fanout import Fanout, Overflow
 from .._streams.nursery import open_hidden_nursery
-from .._streams.stream import ReadChannel
+from .._streams.stream import BaseSubscription, ReadChannel
 from ._dialect import Dialect
-from ._reply import Piece, Reply, ToolCall
+from ._reply import Piece, Reply, ToolCall, Withdrawn
 from ._request import ReplyReader
 
 
@@ -26,8 +26,8 @@ async def collect(
     """Request a reply, and block until it is whole. The keywords are `open_stream`'s.
 
     Raises what entering `open_stream` raises; or `ProviderError`, `Truncated` or `BadPayload`,
-    with the partial `.reply`. `reconnect` applies only before the first event. Cancelling closes
-    the connection at once.
+    with the partial `.reply`. `reconnect` applies only before the first event, unless the reply
+    is `Deltas` with ids. Cancelling closes the connection at once.
     """
     reader = ReplyReader(as_source(url_or_source, source_options), client, _instance(dialect))
     if (ending := await reader.run(reader.open)).failure:
@@ -42,15 +42,19 @@ async def open_reply(
     dialect: Callable[[], Dialect] | Dialect,
     *,
     client: httpx.AsyncClient | None = None,
+    partial: bool = False,
     **source_options: Unpack[SourceOptions],
 ) -> AsyncIterator["ReplyStream"]:
     """Like `collect`, for `async with`: yields a channel of the pieces as they arrive.
 
     Entering blocks until the response is checked. A later failure is raised by a receive, after
-    the pieces before it. Leaving early closes the connection at once.
+    the pieces before it. Leaving early closes the connection at once. With `partial`, a tool
+    call's arguments also come as they are written, in `ToolCallDelta`s.
     """
-    source, fanout = as_source(url_or_source, source_options), Fanout(_weigh)
+    fanout = Fanout(_weigh, read_ahead=DEFAULT_BUFFER)
+    source = as_source(url_or_source, source_options)
     reader = ReplyReader(source, client, _instance(dialect), fanout)
+    reader.dialect.partial = partial
     async with open_hidden_nursery() as nursery:
         try:
             await reader.open()
@@ -61,15 +65,48 @@ async def open_reply(
             yield pieces
 
 
+class ReplySubscription(BaseSubscription[Piece]):
+    """One consumer's channel of pieces. Closing it, or dropping it unclosed, hangs up."""
+
+
 class ReplyStream(ReadChannel[Piece]):
-    """A channel of `Text`, `Reasoning` and, once each has all its arguments, `ToolCall`."""
+    """A channel of `Text`, `Reasoning` and, once each has all its arguments, `ToolCall`.
+
+    Nothing is delivered before the first receive, so subscriptions made before it miss nothing.
+    """
 
     _reader: ReplyReader
 
-    def __init__(self, nursery: trio.Nursery, reader: ReplyReader, fanout: Fanout[Piece]) -> None:
-        reader.dialect.pieces = []
-        super().__init__(nursery, reader, fanout)
-        fanout.start(fanout.direct)
+    @property
+    def dialect(self) -> Dialect:
+        """What is putting the reply together. Its `so_far()` is all that has arrived."""
+        return self._reader.dialect
+
+    def subscribe(
+        self, *kinds: type[Piece], buffer: int = DEFAULT_BUFFER, overflow: Overflow = "wait"
+    ) -> ReplySubscription:
+        """Return a channel of the pieces of these classes, or of all; see `EventStream.subscribe`.
+
+        Every subscription gets a `Withdrawn`.
+        """
+        if not all(kind in get_args(Piece) for kind in kinds):
+            raise TypeError("subscribe takes classes of pieces, as in subscribe(llm.Text)")
+        wanted = (*kinds, Withdrawn)
+
+        def select(pieces: list[Piece]) -> list[Piece]:
+            return [piece for piece in pieces if isinstance(piece, wanted)]
+
+        consumer = self._fanout.subscribe(select if kinds else None, buffer, overflow)
+        return ReplySubscription(self._fanout, consumer)
+
+    async def wait_first_piece(self) -> None:
+        """Block until a piece has come or the reply is whole, and take nothing from the channel.
+
+        Raises the stream's failure if that comes before any piece.
+        """
+        await self._reader.begun.wait()
+        if not self._reader.has_pieces:
+            self.result()
 
     def result(self) -> Reply:
         """Return the whole reply, without blocking.
@@ -86,4 +123,5 @@ def _instance(dialect: Callable[[], Dialect] | Dialect) -> Dialect:
 
 
 def _weigh(pieces: list[Piece]) -> int:
-    return sum(len(p.raw_arguments if isinstance(p, ToolCall) else p.text) for p in pieces)
+    texts = (p.raw_arguments if isinstance(p, ToolCall) else getattr(p, "text", "") for p in pieces)
+    return sum(map(len, texts))

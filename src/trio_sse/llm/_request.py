@@ -1,86 +1,72 @@
-"""Requesting one reply: retried only before its first event, and read to its dialect's end."""
+"""Requesting one reply: feeding its dialect, and saying why if it is not whole."""
 
 import contextlib
+import math
+from collections.abc import Awaitable, Callable
 
 import attrs
 import httpx
 import trio
 
 from .._http.backoff import RETRIED_STATUSES, is_transient
-from .._http.errors import BadContentType, IdleTimeout
+from .._http.errors import (
+    BadContentType,
+    BadResponse,
+    BadStatus,
+    ConnectFailed,
+    ConnectionLost,
+    IdleTimeout,
+)
 from .._http.source import Source
+from .._streams.errors import Ending
 from .._streams.fanout import Fanout
 from .._streams.reader import Reader
 from .._streams.remote import RemoteUpstream
-from .._streams.rules import ResponseEnd, Rules, Verdict
-from .._wire.decoders import Decoder
+from .._streams.rules import Rules
 from .._wire.errors import StreamError
 from .._wire.event import Event
 from .._wire.reader import STOP, Flow, absorb_each
+from ._deltas import Deltas
 from ._dialect import Dialect
 from ._errors import ProviderError, ReplyError, Stalled, Truncated
 from ._framing import BARE
-from ._reply import Piece, Reply
+from ._reply import Piece, Reply, Timings
+from ._rules import OneResponse, ResumedReply, patience
 
 _RETRIED_STATUSES = RETRIED_STATUSES | set(range(500, 600))  # Anthropic's "overloaded" is 529.
+_ADVICE = {"true": True, "false": False}
 _HARMLESS = {b"accept", b"accept-encoding", b"connection", b"content-type", b"user-agent"}
-
-# How long to wait, in seconds:
-_FOR_THE_LAST_CHUNK = 0.1  # after the end marker, so that the connection can be used again;
-_FOR_AN_END_MARKER = 1.0  # after a finish reason and the usage;
-_FOR_MORE = 5.0  # after a finish reason that the usage, or more text, may follow.
-
-
-class _ReplyRules(Rules):
-    def __init__(self, source: Source) -> None:
-        super().__init__()
-        self.cut: StreamError | None = None
-        self.events = 0
-        self._source = source
-
-    @property
-    def last_event_id(self) -> str:
-        return self._source.last_event_id
-
-    def begin(self, decoder: Decoder) -> None:
-        super().begin(decoder)
-        decoder.reset()
-
-    def screen(self, events: list[Event]) -> list[Event]:
-        self.events += len(events)
-        return events
-
-    def judge(self, end: ResponseEnd) -> Verdict:
-        self.cut, self.retry = end.cut, self.decoder.retry
-        # After a cut too: a whole payload counts, and half of one tells.
-        last = self.decoder.flush() if self.events or not end.cut else None
-        again = bool(self._source.reconnect) and not (self.events or last)
-        return Verdict([last] if last else [], again=again)
+_FOR_THE_LAST_CHUNK = 0.1  # Seconds after the end marker, so that the connection can be reused.
 
 
 class _ReplySink:
     """Feeds the dialect, and passes each read's pieces to the consumers, if there are any."""
 
-    def __init__(self, dialect: Dialect, rules: _ReplyRules, fanout: Fanout[Piece] | None) -> None:
+    def __init__(self, dialect: Dialect, rules: Rules, fanout: Fanout[Piece] | None) -> None:
+        self.begun = trio.Event()
+        self.first_piece_at: float | None = None
+        self.patience = math.inf
         self._dialect = dialect
         self._rules = rules
         self._fanout = fanout
-        self._whole_at_once: bool | None = None
+        self._events = 0
+        self._callers_pieces = None if fanout else dialect.pieces
+        dialect.pieces = [] if self._callers_pieces is None else self._callers_pieces
 
     def deliver(self, events: list[Event], size: int) -> Flow:
         dialect = self._dialect
         flow = absorb_each(dialect, events)
-        if (pieces := dialect.pieces) and self._fanout:
-            dialect.pieces = []
-            if self._fanout.deliver(pieces, size) is STOP:
+        self._events += len(events)
+        if dialect.complete or self.patience < math.inf:
+            self.patience = patience(dialect, self._events)
+            self._rules.deadline = trio.current_time() + self.patience
+        if pieces := dialect.pieces:
+            if self.first_piece_at is None:
+                self.first_piece_at = trio.current_time()
+                self.begun.set()
+            dialect.pieces = [] if self._fanout else self._callers_pieces
+            if self._fanout and self._fanout.deliver(pieces, size) is STOP:
                 return STOP
-        if dialect.complete and not dialect.stopped:
-            # A reason in the first event may be one in every event.
-            if self._whole_at_once is None:
-                self._whole_at_once = self._rules.events == 1
-            settled = dialect.output_tokens is not None and not self._whole_at_once
-            patience = _FOR_AN_END_MARKER if settled else _FOR_MORE
-            self._rules.deadline = trio.current_time() + patience
         return flow
 
     def has_room(self, size: int) -> bool:
@@ -93,6 +79,8 @@ class _ReplySink:
 
 class _ReplyUpstream(RemoteUpstream):
     def _is_transient(self, error: StreamError) -> bool:
+        if isinstance(error, BadStatus) and error.headers.get("x-should-retry") in _ADVICE:
+            return _ADVICE[error.headers["x-should-retry"]]
         return is_transient(error, _RETRIED_STATUSES)
 
 
@@ -100,6 +88,7 @@ class ReplyReader(Reader):
     """Running it sets `reply`, or ends with why there is none."""
 
     upstream: RemoteUpstream
+    _sink: _ReplySink
 
     def __init__(
         self,
@@ -110,10 +99,18 @@ class ReplyReader(Reader):
     ) -> None:
         if source.decoder is None:
             source = attrs.evolve(source, decoder=type(dialect).decoder)
-        rules = self._reply_rules = _ReplyRules(source)
+        resumes = isinstance(dialect, Deltas)
+        rules = ResumedReply(source, trio.current_time) if resumes else OneResponse(source)
         super().__init__(_ReplyUpstream(source, client, rules), _ReplySink(dialect, rules, fanout))
         self.dialect = dialect
         self.reply: Reply | None = None
+        self.begun = self._sink.begun
+        """Set at the first piece, or at the end if there is none."""
+        self._requested_at = trio.current_time()
+
+    @property
+    def has_pieces(self) -> bool:
+        return self._sink.first_piece_at is not None
 
     async def open(self) -> None:
         try:
@@ -129,24 +126,53 @@ class ReplyReader(Reader):
                 pass
             raise
 
+    async def run(self, first: Callable[[], Awaitable[None]] | None = None) -> Ending:
+        try:
+            return await super().run(first)
+        finally:
+            self.begun.set()
+
+    def _consume(self, chunk: bytes) -> bool:
+        if self._sink.patience < math.inf:  # Even a ping shows that more may come.
+            self._rules.deadline = trio.current_time() + self._sink.patience
+        return super()._consume(chunk)
+
     async def _read(self) -> None:
-        await super()._read()
+        cut = await self._read_to_the_end()
         await trio.lowlevel.checkpoint_if_cancelled()  # A reply that was hung up on has not failed.
         try:
-            self.reply = self.dialect.result()
-        except Truncated as truncated:
-            if (cut := self._reply_rules.cut) is None:
-                raise
-            kind = Stalled if isinstance(cut, IdleTimeout) else Truncated
-            raise kind(
-                f"{cut.summary}; ask again, or make do with .reply", truncated.reply
-            ) from cut
+            reply = self.dialect.result()
         except ReplyError as error:
-            raise self._redacted(error) from None
+            error.reply = self._timed(error.reply, trio.current_time())
+            if not (cut and isinstance(error, Truncated)):
+                raise self._redacted(error) from None
+            kind = Stalled if isinstance(cut, IdleTimeout) else Truncated
+            raise kind(f"{cut.summary}; ask again, or make do with .reply", error.reply) from cut
         self._sink.deliver([], 0)  # The calls that only the end has closed.
+        self.reply = self._timed(
+            reply, max(self._last_event_at or 0, self._sink.first_piece_at or 0)
+        )
         if self.dialect.stopped and self.upstream.body and not self.upstream.owns_client:
             with trio.move_on_after(_FOR_THE_LAST_CHUNK), contextlib.suppress(StreamError):
                 await self.upstream.body.feed(bool)
+
+    async def _read_to_the_end(self) -> StreamError | None:
+        """Return what cut the stream short, if anything did."""
+        try:
+            await super()._read()
+        except (ConnectionLost, IdleTimeout, ConnectFailed, BadResponse) as error:
+            if isinstance(error, ConnectFailed | BadResponse) and not self.events_received:
+                raise
+            self.dialect.take_cut()
+            return error
+        return None
+
+    def _timed(self, reply: Reply, ended_at: float) -> Reply:
+        start, first = self._requested_at, self._sink.first_piece_at
+        timings = Timings(
+            first_piece=None if first is None else first - start, end=ended_at - start
+        )
+        return attrs.evolve(reply, timings=timings)
 
     def _redacted(self, error: ReplyError) -> ReplyError:
         """A provider's error can quote the key that it was sent."""

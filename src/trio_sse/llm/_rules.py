@@ -1,0 +1,83 @@
+"""When a reply's request is sent again, and how long a reply that seems whole is waited for."""
+
+import math
+
+from .._http.errors import ConnectionLost
+from .._http.source import Source
+from .._streams.resume import Resume
+from .._streams.rules import ResponseEnd, Rules, Verdict
+from .._wire.decoders import Decoder
+from .._wire.event import Event
+from ._dialect import Dialect
+
+_FOR_AN_END_MARKER = 1.0  # Seconds of silence after a finish reason and the usage,
+_FOR_MORE = 5.0  # and after a finish reason that the usage, or more text, may follow.
+
+
+def patience(dialect: Dialect, events: int) -> float:
+    """Return the silence after which a reply with no end marker counts as over."""
+    if dialect.stopped or not dialect.complete:
+        return math.inf
+    if dialect.reason_is_routine:
+        return _FOR_MORE if events == 1 else math.inf
+    return _FOR_MORE if dialect.output_tokens is None else _FOR_AN_END_MARKER
+
+
+class OneResponse(Rules):
+    """A model cannot carry on from where it was cut, so only an eventless response is retried."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self._source = source
+        self._has_events = False
+
+    @property
+    def last_event_id(self) -> str:
+        return self._source.last_event_id
+
+    def begin(self, decoder: Decoder) -> None:
+        super().begin(decoder)
+        decoder.reset()
+
+    def screen(self, events: list[Event]) -> list[Event]:
+        self._has_events = True
+        return events
+
+    def judge(self, end: ResponseEnd) -> Verdict:
+        self.retry = self.decoder.retry
+        # After a cut too: a whole payload counts, and half of one tells.
+        last = self.decoder.flush() if self._has_events or not end.cut else None
+        if self._source.reconnect and not (self._has_events or last):
+            return Verdict(again=True)
+        return Verdict([last] if last else [], end.cut)
+
+
+class ResumedReply(Resume):
+    """Our own format resumes like a stream, if it has ids. But a reply cannot mark a repeat."""
+
+    _has_events = False
+    _is_in_doubt = False
+
+    def screen(self, events: list[Event]) -> list[Event]:
+        self._has_events = True
+        return self._certain(super().screen(events))
+
+    def expire(self) -> list[Event]:
+        return self._certain(super().expire())
+
+    def judge(self, end: ResponseEnd) -> Verdict:
+        verdict = Verdict() if self._is_in_doubt else super().judge(end)
+        verdict.events = self._certain(verdict.events)
+        if self._is_in_doubt:
+            doubt = "the server resumed with text that may be a repeat; give each event an id"
+            return Verdict(verdict.events, ConnectionLost(doubt))
+        if verdict.again and self._has_events and not self.last_event_id:
+            return Verdict(verdict.events, end.cut)
+        return verdict
+
+    def _certain(self, events: list[Event]) -> list[Event]:
+        for position, event in enumerate(events):
+            if event.redelivered and event.event in ("delta", "reasoning"):
+                self._is_in_doubt = self.hang_up = True
+                return events[:position]
+        return events
