@@ -39,24 +39,8 @@ end
 
 local function is_done(topic) return redis.call('HEXISTS', prefix .. 'topic:' .. topic, 'done') == 1 end
 
-local function append(topic, bodies, done, keep_all)
+local function trim(topic, size, done, keep_all)
   local key, events = prefix .. 'topic:' .. topic, prefix .. 'events:' .. topic
-  local state = redis.call('HMGET', key, 'size', 'done')
-  if state[2] then return false end
-  local size = tonumber(state[1])
-  if not size then
-    size = 0
-    redis.call('HSET', key, 'floor', text(expired_so_far()))
-  end
-
-  for index, body in ipairs(bodies) do
-    newest, size = newest + 1, size + #body
-    local ends = (done and index == #bodies) and '1' or '0'
-    redis.call('XADD', events, text(newest) .. '-0', 'frame', body)
-    redis.call('PUBLISH', channels .. 'topic:' .. topic, epoch .. '-' .. text(newest) .. ' ' .. ends .. ' ' .. body)
-  end
-  redis.call('HSET', meta, 'newest', text(newest))
-
   keep_all = keep_all or redis.call('ZSCORE', runs, topic)
   local length = redis.call('XLEN', events)
   while size > max_size or (length > history and not keep_all) do
@@ -71,6 +55,27 @@ local function append(topic, bodies, done, keep_all)
     redis.call('ZREM', runs, topic)
   end
   keep(topic)
+end
+
+local function append(topics, bodies, done, keep_all)
+  for index, topic in ipairs(topics) do
+    if is_done(topic) then return index end
+  end
+  local added = 0
+  for index, body in ipairs(bodies) do
+    newest, added = newest + 1, added + #body
+    local ends = (done and index == #bodies) and '1' or '0'
+    for _, topic in ipairs(topics) do
+      redis.call('XADD', prefix .. 'events:' .. topic, text(newest) .. '-0', 'frame', body)
+      redis.call('PUBLISH', channels .. 'topic:' .. topic, epoch .. '-' .. text(newest) .. ' ' .. ends .. ' ' .. body)
+    end
+  end
+  redis.call('HSET', meta, 'newest', text(newest))
+  for _, topic in ipairs(topics) do
+    local size = tonumber(redis.call('HGET', prefix .. 'topic:' .. topic, 'size'))
+    if not size then redis.call('HSET', prefix .. 'topic:' .. topic, 'floor', text(expired_so_far())) end
+    trim(topic, (size or 0) + added, done, keep_all)
+  end
 
   -- One mark for each hundredth of the ttl, rounded early.
   local step = math.ceil(ttl / 100)
@@ -90,6 +95,10 @@ local function page(topic, after, max_events, max_bytes)
   local state = redis.call('HMGET', prefix .. 'topic:' .. topic, 'floor', 'trimmed', 'done')
   local floor = math.max(tonumber(state[1]) or expired_so_far(), lost, after and in_a_hole(after) or 0)
   local found, size, more = {}, 0, 0
+  if ARGV[FIRST] == 'latest' then
+    local last = redis.call('XREVRANGE', prefix .. 'events:' .. topic, '+', '-', 'COUNT', 1)[1]
+    if last then found = { string.match(last[1], '%d+'), last[2][2] } end
+  end
   while after do
     local entries = redis.call('XRANGE', prefix .. 'events:' .. topic, text(after + 1), '+', 'COUNT', 16)
     after = nil
@@ -107,9 +116,11 @@ local function page(topic, after, max_events, max_bytes)
 end
 
 if operation == 'append' then
-  local bodies = {} -- unpack() takes no more than 8,000.
-  for index = FIRST + 3, #ARGV do bodies[#bodies + 1] = ARGV[index] end
-  return append(ARGV[FIRST], bodies, ARGV[FIRST + 1] == '1', ARGV[FIRST + 2] == '1') or ''
+  local topics, bodies = {}, {} -- unpack() takes no more than 8,000.
+  for index = FIRST + 3, #ARGV do
+    table.insert(#topics < tonumber(ARGV[FIRST + 2]) and topics or bodies, ARGV[index])
+  end
+  return append(topics, bodies, ARGV[FIRST] == '1', ARGV[FIRST + 1] == '1')
 
 elseif operation == 'read' then
   local pages = {}
@@ -149,7 +160,7 @@ elseif operation == 'beat' then
     end
   end
   for _, topic in ipairs(redis.call('ZRANGEBYSCORE', runs, '-inf', text(now), 'LIMIT', 0, 100)) do
-    append(topic, { ARGV[FIRST + 2], ARGV[FIRST + 3] }, true, true)
+    append({ topic }, { ARGV[FIRST + 2], ARGV[FIRST + 3] }, true, true)
     redis.call('ZREM', runs, topic)
   end
   expired_so_far()

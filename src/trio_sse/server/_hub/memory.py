@@ -1,6 +1,7 @@
 """The store inside this process."""
 
 import bisect
+import math
 from collections import OrderedDict, deque
 from collections.abc import Collection
 
@@ -9,6 +10,8 @@ import trio
 
 from .errors import TopicFinished
 from .store import (
+    DEFAULT_HISTORY,
+    DEFAULT_TTL,
     MAX_HISTORY_SIZE,
     PAGE_EVENTS,
     PAGE_SIZE,
@@ -30,12 +33,18 @@ class _Topic:
     trimmed: bool = False
     expiry: float = 0.0
 
+    def trim(self, history: float) -> None:
+        while self.size > MAX_HISTORY_SIZE or len(self.entries) > history:
+            oldest = self.entries.popleft()
+            self.size -= len(oldest.frame)
+            self.floor, self.trimmed = oldest.position.number, True
+
 
 class MemoryStore:
-    def __init__(self, listener: Listener, history: int, ttl: float) -> None:
+    def __init__(self, listener: Listener, history: int | None, ttl: float | None) -> None:
         self._listener = listener
-        self._history = history
-        self._ttl = ttl
+        self._history = history or DEFAULT_HISTORY
+        self._ttl = ttl or DEFAULT_TTL
         self._newest = Position(new_epoch(), 0)
         self._topics: OrderedDict[str, _Topic] = OrderedDict()  # The longest idle first.
         self._expired = 0  # The newest event of any topic that has expired.
@@ -45,29 +54,35 @@ class MemoryStore:
     def newest(self) -> Position:
         return self._newest
 
-    async def append(self, topic: str, drafts: list[Draft], *, keep_all: bool) -> Position:
+    async def append(
+        self, topics: tuple[str, ...], drafts: list[Draft], *, keep_all: bool
+    ) -> Position:
         await trio.lowlevel.checkpoint()
-        if self._done(topic):
-            raise TopicFinished(topic)
-        state = self._touch(topic)
+        for topic in topics:
+            if self._done(topic):
+                raise TopicFinished(topic)
+        states = {topic: self._touch(topic) for topic in topics}
         for draft in drafts:
             self._newest = Position(self._newest.epoch, self._newest.number + 1)
-            entry = Entry.of(topic, self._newest, draft)
-            state.entries.append(entry)
-            state.size += len(entry.frame)
-            self._listener.on_entry(entry)
-        keep_all = keep_all or topic in self._claimed
-        while state.size > MAX_HISTORY_SIZE or (
-            len(state.entries) > self._history and not keep_all
-        ):
-            oldest = state.entries.popleft()
-            state.size -= len(oldest.frame)
-            state.floor, state.trimmed = oldest.position.number, True
+            frame = draft.frame(self._newest)
+            for topic, state in states.items():
+                entry = Entry(topic, self._newest, frame, draft.done)
+                state.entries.append(entry)
+                state.size += len(frame)
+                self._listener.on_entry(entry)
+        for topic, state in states.items():
+            state.trim(math.inf if keep_all or topic in self._claimed else self._history)
         return self._newest
 
     async def read(self, topics: Collection[str], after: int | None) -> Page:
         await trio.lowlevel.checkpoint()
         return Page(self._newest, {topic: self._read(topic, after) for topic in topics})
+
+    async def latest(self, topics: Collection[str]) -> Page:
+        page = await self.read(topics, None)
+        for topic in page.topics.keys() & self._topics.keys():
+            page.topics[topic].entries.append(self._topics[topic].entries[-1])
+        return page
 
     def watch(self, topic: str) -> None:
         """The listener hears of every topic anyway."""

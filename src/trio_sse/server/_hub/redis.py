@@ -71,7 +71,10 @@ class _Pool(coredis.ConnectionPool[Any]):
 
 
 class RedisStore:
-    def __init__(self, url: str, listener: Listener, history: int, ttl: float, prefix: str) -> None:
+    def __init__(
+        self, url: str, listener: Listener, history: int | None, ttl: float | None, prefix: str
+    ) -> None:
+        history, ttl = history or 1000, ttl or 3600
         parts = urlsplit(url)
         if parts.scheme not in ("redis", "rediss", "valkey", "valkeys", "unix"):
             raise ValueError("a hub's URL must start with redis://, rediss:// or unix://")
@@ -97,15 +100,24 @@ class RedisStore:
     def newest(self) -> None:
         return None
 
-    async def append(self, topic: str, drafts: list[Draft], *, keep_all: bool) -> Position:
-        flags = int(drafts[-1].done), int(keep_all)
-        id = await self._write("append", _key(topic), *flags, *(draft.body for draft in drafts))
-        if not id:
-            raise TopicFinished(topic)
-        return self._note(id)
+    async def append(
+        self, topics: tuple[str, ...], drafts: list[Draft], *, keep_all: bool
+    ) -> Position:
+        flags = int(drafts[-1].done), int(keep_all), len(topics)
+        bodies = (draft.body for draft in drafts)
+        answer = await self._write("append", *flags, *map(_key, topics), *bodies)
+        if isinstance(answer, int):
+            raise TopicFinished(topics[answer - 1])
+        return self._note(answer)
+
+    async def latest(self, topics: Collection[str]) -> Page:
+        return await self._read(topics, "latest")
 
     async def read(self, topics: Collection[str], after: int | None) -> Page:
-        limits = "" if after is None else after, PAGE_EVENTS, PAGE_SIZE
+        return await self._read(topics, "" if after is None else after)
+
+    async def _read(self, topics: Collection[str], after: int | str) -> Page:
+        limits = after, PAGE_EVENTS, PAGE_SIZE
         while True:
             while not self._commands or any(topic in self._unconfirmed for topic in topics):
                 await self._changed.park()

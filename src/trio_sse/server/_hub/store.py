@@ -15,6 +15,8 @@ import attrs
 from ..._wire.decoders import SseDecoder
 from ..._wire.event import Event
 
+DEFAULT_HISTORY = 1000
+DEFAULT_TTL = 3600
 MAX_HISTORY_SIZE = 16 * 1024 * 1024
 MAX_BACKLOG = 4096  # Events that may wait for one subscriber.
 PAGE_EVENTS = 256
@@ -44,6 +46,9 @@ class Draft(NamedTuple):
     body: bytes  # A frame without an id.
     done: bool
 
+    def frame(self, position: Position) -> bytes:
+        return f"id: {position}\n".encode() + self.body
+
 
 @attrs.define(eq=False)
 class Entry:
@@ -54,7 +59,7 @@ class Entry:
 
     @classmethod
     def of(cls, topic: str, position: Position, draft: Draft) -> "Entry":
-        return cls(topic, position, f"id: {position}\n".encode() + draft.body, draft.done)
+        return cls(topic, position, draft.frame(position), draft.done)
 
 
 @attrs.define(eq=False)
@@ -104,8 +109,14 @@ class Store(Protocol):
     def newest(self) -> Position | None:
         """Return the newest position, if that needs no waiting."""
 
-    async def append(self, topic: str, drafts: list[Draft], *, keep_all: bool) -> Position:
-        """Store all or none, and return the last one's position. Raises `TopicFinished`."""
+    async def append(
+        self, topics: tuple[str, ...], drafts: list[Draft], *, keep_all: bool
+    ) -> Position:
+        """Store each draft under one number on every topic, and return the last one's position.
+
+        Stores all or none, and raises `TopicFinished` if any of the topics is. The listener hears
+        one entry for each draft and watched topic, ordered by number.
+        """
 
     async def read(self, topics: Collection[str], after: int | None) -> Page:
         """Return a page of each topic's events after a number, or with None only their states.
@@ -113,6 +124,9 @@ class Store(Protocol):
         Waits for as long as the store is unreachable. For a watched topic, every event past the
         page's `newest` goes to the listener.
         """
+
+    async def latest(self, topics: Collection[str]) -> Page:
+        """Like `read`, but each topic's `entries` hold only its newest one, if it has any."""
 
     def watch(self, topic: str) -> None: ...
 
