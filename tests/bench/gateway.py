@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import shutil
 import subprocess
 import tempfile
@@ -18,6 +19,7 @@ from .harness import heading, medians, row
 from .serving import TRIO, Server
 from .shapes import WORDS
 
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM will not start without one.
 REQUEST = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "hi"}]}
 
 
@@ -35,7 +37,7 @@ def litellm(upstream):
         config.flush()
         port = free_port()
         command = ["litellm", "--config", config.name, "--host", "127.0.0.1", "--port", str(port)]
-        offline = {**os.environ, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        offline = {**os.environ, "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY}
         quiet = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
         with serving([*command, "--telemetry", "False"], port, env=offline, **quiet) as process:
             yield port, process.pid
@@ -52,7 +54,7 @@ async def load(port, pid, replies, tokens):
         reply = await llm.collect(url, llm.OpenAIChat, client=client, json=REQUEST)
         assert reply.text == "".join(WORDS[n % 10] for n in range(tokens))
 
-    async with trio_sse.open_client() as client:
+    async with trio_sse.open_client(headers={"authorization": f"Bearer {KEY}"}) as client:
         for _ in "warming up", "measuring":
             start = cpu_seconds(pid)
             async with trio.open_nursery() as nursery:

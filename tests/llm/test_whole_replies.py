@@ -5,7 +5,7 @@ import json
 import pytest
 
 import trio_sse
-from tests.llm.replies import DIALECTS, chat, fold, load, recordings, sse
+from tests.llm.replies import DIALECTS, chat, fold, load, outcome, recordings, sse
 from trio_sse import EventReader, llm
 
 
@@ -322,3 +322,33 @@ def test_deltas_skip_a_placeholder_and_keep_characters_whole():
     _, deltas = with_deltas(llm.OpenAIChat, sse(CHAT_CALL, *chunks, "[DONE]").encode())
     assert [delta.arguments() for delta in deltas][-1] == {"a": "😀"}
     assert "".join(delta.text for delta in deltas) == '{"a":"😀"}'
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {},
+        {"error": {"message": "no"}},
+        {"type": "error"},
+        {"object": "error"},
+        {"usage": {"completion_tokens": 7}},
+        {"x_groq": {"usage": {"completion_tokens": 7}}},
+        {"choices": [{"index": 0, "delta": {"content": "\ud83d"}}]},
+        {"choices": [{"index": 1, "delta": {"content": "other"}}]},
+        {"choices": [{"delta": {"content": "x"}, "finish_reason": "length"}]},
+        {"choices": [{"delta": {"content": "x"}, "error": {"message": "no"}}]},
+        {"choices": [{"delta": {"content": "x", "reasoning": "hm"}}]},
+    ],
+    ids=str,
+)
+def test_a_chunk_amid_plain_text_is_read_in_full(odd):
+    class Watched(llm.OpenAIChat):
+        def take(self, payload, name):
+            seen.append(payload)
+            super().take(payload, name)
+
+    seen, plain = [], {"id": "c", "model": "m", **chat(content="a")}
+    body = sse(plain, plain, plain, {**plain, **odd}, plain, "[DONE]")
+    usual, watched = fold(llm.OpenAIChat, body), fold(Watched, body)
+    assert (outcome(usual), usual.so_far()) == (outcome(watched), watched.so_far())
+    assert seen[:3] == [plain] * 3

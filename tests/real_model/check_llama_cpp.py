@@ -127,6 +127,7 @@ async def test_hanging_up_frees_the_slot(server, plain, dialect):
     assert after < limit / 10
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # The SDK's own.
 async def test_the_gateway_example_falls_back_and_relays_the_answer(server, plain, tmp_path):
     path, request = ask(llm.OpenAIChat, "Describe Paris, with emoji.", 70)
     expected = (await plain.post(path, json=request)).raise_for_status().json()

@@ -133,7 +133,7 @@ def _merged(clients: list[Field], ours: dict[bytes, bytes], source: Source) -> l
     for name, value in ours.items():
         if name in _NOT_THE_CLIENTS or name not in fields or fields[name][0][1] == b"*/*":
             fields[name] = [(name, value)]
-    for name in source.headers and dict.fromkeys([name.lower() for name, _ in source.headers]):
+    for name in dict.fromkeys([name.lower() for name, _ in source.headers]):
         if name != b"last-event-id":  # The source has taken it as the place to start.
             fields[name] = [field for field in source.headers if field[0].lower() == name]
     return [field for same in fields.values() for field in same]

@@ -130,11 +130,6 @@ class Dialect(abc.ABC):
         if self.reason_is_routine and not self.stopped and not self._is_cut_short():
             self.complete = False
 
-    @property
-    def has_content(self) -> bool:
-        """Whether any text, reasoning or tool call has begun to arrive."""
-        return bool(self._text.parts or self._reasoning.parts or self.calls)
-
     # For a subclass to implement.
 
     @abc.abstractmethod
@@ -281,7 +276,8 @@ class Dialect(abc.ABC):
             self._take_held()
         except (RecursionError, *_WRONG_SHAPE):
             self._reject("", f"is not what {type(self).__name__} expects")
-        if self._first and self._grammar and not (self.has_content or self.finish_reason):
+        has_content = self._text.parts or self._reasoning.parts or self.calls
+        if self._first and self._grammar and not (has_content or self.finish_reason):
             other = dialect_of(*self._first)
             if other not in (None, self._grammar):
                 fault = f"is not in the {self._grammar} dialect"

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from .._wire.event import Event
+from .._wire.reader import CONTINUE, Flow
 from ._chat_calls import CallSorter
+from ._chat_text import parse_text_chunk
 from ._choices import FirstChoice
 from ._dialect import Dialect
 from ._drafts import PLACEHOLDER, join, join_base64
@@ -23,6 +26,9 @@ class OpenAIChat(Dialect):
     def __init__(self) -> None:
         super().__init__()
         self._choice = FirstChoice()
+        self._expects_text = False
+        # A wrong guess parses a chunk twice. A subclass's own `take` must see every one.
+        self._guesses_left = 8 if type(self).take is OpenAIChat.take else 0
         self._had_role = False
         self._audio: dict[str, Any] = {}
         self._audio_parts: dict[str, list[str]] = {"data": [], "transcript": []}
@@ -37,6 +43,18 @@ class OpenAIChat(Dialect):
         self._chunk_names = {"message"}
         self._last_thought = "", ""  # Its field, and its text.
         self._thought_size = 0
+
+    def absorb(self, event: Event) -> Flow:
+        if self._expects_text and event.event == "message" and not (self.complete or self.stopped):
+            try:
+                text = parse_text_chunk(event.data).choices[0].delta.content
+            except (ValueError, RecursionError):
+                self._guesses_left -= 1
+            else:
+                self.add_text(text)
+                return CONTINUE
+        self._expects_text = False
+        return super().absorb(event)
 
     def knows(self, name: str) -> bool:
         return name in self._chunk_names
@@ -56,6 +74,7 @@ class OpenAIChat(Dialect):
                 self._sort(choice, is_alone=len(choices) == 1, payload=payload)
             else:
                 self._take_choice(choice, payload)
+        self._expects_text &= bool(self.id and self.model) and not self._choice.highest
         if self.stopped:
             return None
         if usage := payload.get("usage") or (
@@ -129,6 +148,7 @@ class OpenAIChat(Dialect):
             self._had_delta = True
             if len(delta) == 1 and type(text := delta.get("content")) is str:
                 self.add_text(text)
+                self._expects_text = self._guesses_left > 0
             else:
                 self._take_delta(delta)
         elif not self._had_delta:  # A whole message at once, or a text completion.

@@ -1,0 +1,31 @@
+"""The fast path of Chat Completions: a chunk with text for the first choice, and no more."""
+
+from typing import Literal
+
+import msgspec
+
+
+class _Delta(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    content: str
+
+
+class _Choice(msgspec.Struct, gc=False):
+    delta: _Delta
+    index: Literal[0] = 0
+    finish_reason: None = None
+    error: None = None
+
+
+class TextChunk(msgspec.Struct, gc=False):
+    """Each other field that `OpenAIChat` would read must be absent or null."""
+
+    choices: tuple[_Choice]
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+    type: None = None
+    error: None = None
+    usage: None = None
+    x_groq: None = None
+
+
+parse_text_chunk = msgspec.json.Decoder(TextChunk).decode
+"""Raises `ValueError` for any other chunk. It builds nothing for the fields that it passes over."""
