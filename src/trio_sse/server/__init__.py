@@ -2,7 +2,9 @@
 
 from ._body import end_streams
 from ._hub.errors import HubUnavailable, TopicFinished
+from ._hub.event import HubEvent
 from ._hub.hub import Hub, open_hub
+from ._hub.statistics import HubStatistics
 from ._hub.subscription import HubSubscription
 from ._producer import Failure, Sender
 from ._relay import relay
@@ -12,6 +14,8 @@ __all__ = [
     "EventResponse",
     "Failure",
     "Hub",
+    "HubEvent",
+    "HubStatistics",
     "HubSubscription",
     "HubUnavailable",
     "Sender",

@@ -1,15 +1,19 @@
-"""Frames on their way out. The writer takes all that are ready at once."""
+"""Frames on their way out. The writer takes those that are ready together, up to a bound."""
 
 import trio
 
 FULL = 256 * 1024  # Bytes at which a producer waits.
+MAX_WRITE = 128 * 1024  # Subscribers share their frames, but a server copies what it writes.
 
 
 class Outbox:
     __slots__ = (
         "_arrival",
+        "_counts",
         "_room",
+        "_taken",
         "count",
+        "cut",
         "ended",
         "frames",
         "ping",
@@ -23,9 +27,12 @@ class Outbox:
         self.count = 0  # Of events; one element of `frames` may hold many.
         self.size = 0
         self.ended = False
+        self.cut = False  # Whether the response is to be broken off, and not ended cleanly.
         self.writing = False
         self.ping = b": ping\n\n"  # What is put in when the stream is idle, unless it is empty.
         self.taken_at = trio.current_time()
+        self._counts: list[int] = []  # The events in each element of `frames`.
+        self._taken = 0  # Bytes of the first element that have gone.
         self._arrival = trio.lowlevel.ParkingLot()
         self._room = trio.lowlevel.ParkingLot()
 
@@ -35,24 +42,51 @@ class Outbox:
         if not self.frames:
             self._arrival.unpark()
         self.frames.append(frames)
+        self._counts.append(count)
         self.count += count
         self.size += len(frames)
 
-    def end(self) -> None:
+    def clear(self) -> None:
+        """Discard what waits. A frame may be left half written, so only a cut can follow."""
+        self.frames, self._counts = [], []
+        self.count = self.size = self._taken = 0
+
+    def end(self, *, cut: bool = False) -> None:
         self.ended = True
+        self.cut |= cut
         self._arrival.unpark()
 
     async def wait_taken(self) -> None:
         await self._room.park()
 
-    async def take(self) -> list[bytes]:
-        """Return what is ready, or nothing at the end. The write counts until the next call."""
+    async def take(self, limit: int = MAX_WRITE) -> list[bytes]:
+        """Return up to `limit` bytes, which may stop inside a frame, or nothing at the end.
+
+        The write counts until the next call.
+        """
         self.writing = False
         while not (self.frames or self.ended):
             await self._arrival.park()
-        frames, self.frames = self.frames, []
-        self.count = self.size = 0
+        if self.size <= limit and not self._taken:
+            frames = self.frames
+            self.clear()
+        else:
+            frames = self._take_part(limit)
         self.writing, self.taken_at = True, trio.current_time()
         if self._room:
             self._room.unpark_all()
         return frames
+
+    def _take_part(self, limit: int) -> list[bytes]:
+        parts, whole = [], 0
+        while limit and whole < len(self.frames):
+            part = self.frames[whole][self._taken : self._taken + limit]
+            parts.append(part)
+            limit -= len(part)
+            self.size -= len(part)
+            self._taken += len(part)
+            if self._taken == len(self.frames[whole]):
+                whole, self._taken = whole + 1, 0
+        self.count -= sum(self._counts[:whole])
+        del self.frames[:whole], self._counts[:whole]
+        return parts

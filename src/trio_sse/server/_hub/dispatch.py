@@ -3,16 +3,29 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import trio
 
-from .store import PAGE_EVENTS, PAGE_SIZE, Batch, Entry, Position, Store
-
-if TYPE_CHECKING:
-    from .subscriber import Subscriber
+from .batch import Batch
+from .store import PAGE_EVENTS, PAGE_SIZE, Entry, Position, Store
 
 _LONGEST_BURST = 0.005
+
+
+class Recipient(Protocol):
+    """What the dispatcher needs of a subscriber."""
+
+    topics: tuple[str, ...]
+
+    @property
+    def ended(self) -> bool: ...
+
+    def deliver(self, batch: Batch) -> None: ...
+
+    def fall_behind(self, heard_up_to: Position | None) -> None: ...
+
+    def end(self, why: Exception | None) -> None: ...
 
 
 class Dispatcher:
@@ -22,14 +35,14 @@ class Dispatcher:
 
     def __init__(self) -> None:
         self._closed: Exception | None = None
-        self._subscribers: dict[str, dict[Subscriber, None]] = {}
+        self._subscribers: dict[str, dict[Recipient, None]] = {}
         self._burst: list[Entry] = []
         self._burst_size = 0
         self._heard_up_to: Position | None = None
         self._first_entry = trio.lowlevel.ParkingLot()
 
     @contextlib.contextmanager
-    def registered(self, subscriber: "Subscriber") -> Iterator[None]:
+    def registered(self, subscriber: Recipient) -> Iterator[None]:
         if self._closed:
             subscriber.end(self._closed)
         for topic in subscriber.topics:
@@ -45,6 +58,11 @@ class Dispatcher:
                 if not self._subscribers[topic]:
                     del self._subscribers[topic]
                     self.store.unwatch(topic)
+
+    def count_subscribers(self) -> dict[str, int]:
+        # One that has ended stays registered until its task next runs.
+        counts = {t: sum(not s.ended for s in some) for t, some in self._subscribers.items()}
+        return {topic: count for topic, count in counts.items() if count}
 
     def on_entry(self, entry: Entry) -> None:
         if entry.topic in self._subscribers:
@@ -81,7 +99,7 @@ class Dispatcher:
                 await trio.lowlevel.checkpoint()
             self._flush()
 
-    def _everyone(self) -> set["Subscriber"]:
+    def _everyone(self) -> set[Recipient]:
         return set().union(*self._subscribers.values())
 
     def _flush(self) -> None:

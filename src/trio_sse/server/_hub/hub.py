@@ -1,49 +1,58 @@
 """The hub: what publishers and routes call."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+import functools
+import sys
+from collections.abc import AsyncIterator, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
+import attrs
 import trio
 
 from ..._streams.buffer import ITEMS_PER_TURN
 from ..._streams.nursery import open_hidden_nursery
 from ..._wire import frames
-from ..._wire.decoders import SseDecoder
-from ..._wire.errors import EventTooLarge, StreamError
+from ..._wire.errors import StreamError
 from ..._wire.event import Event
 from ..._wire.log import logger
 from .._body import require_trio
 from .._outbox import Outbox
-from .._producer import FAILED, Item, Producer, ProducerSource, as_frames, check_source
+from .._producer import FAILED, Producer, ProducerSource, check_source
 from .._response import EventResponse
 from .dispatch import Dispatcher
+from .drafts import count_events, drafts_of
 from .errors import HubUnavailable, TopicFinished
+from .history import History
 from .memory import MemoryStore
 from .response import HubResponder, HubResponse
+from .statistics import Counts, HubStatistics
 from .store import Draft, Store
-from .subscriber import Sink, Subscriber
+from .subscriber import Interest, Sink, Subscriber
 from .subscription import HubSubscription
 
-MAX_EVENT_SIZE = 1024 * 1024
 MAX_TOPICS = 100
 MAX_TOPIC_SIZE = 512
-_FOR_FIELD_NAMES = len("data: \n\n")
 _TO_FINISH = 5.0
 
 
 @contextlib.asynccontextmanager
 async def open_hub(
-    url: str | None = None, *, history: int = 1000, ttl: float = 3600, prefix: str = "trio_sse"
+    url: str | None = None,
+    *,
+    history: int | None = None,
+    ttl: float | None = None,
+    prefix: str = "trio_sse",
 ) -> AsyncIterator["Hub"]:
     """Open a hub for `async with`: in this process, or across all that share a Redis `url`.
 
-    Each topic keeps its last `history` events, up to 16 MiB, until `ttl` seconds after its last
-    one. `prefix` starts every Redis key. Entering blocks until Redis answers, and raises
+    Each topic keeps its last `history` events (1,000), up to 16 MiB, until `ttl` seconds (3,600)
+    after its last one. A process that leaves them out does not shorten what another has set.
+    `prefix` starts every Redis key. Entering blocks until Redis answers, and raises
     `HubUnavailable` if it does not. Leaving closes the hub.
     """
     require_trio()
-    if history < 1 or not 0 < ttl < 1e9:
+    if (history is not None and history < 1) or (ttl is not None and not 0 < ttl < 1e9):
         raise ValueError(
             "history must be at least 1, and ttl a finite number of seconds above zero"
         )
@@ -72,19 +81,31 @@ class Hub:
         self._nursery = nursery
         self._dispatcher = dispatcher
         self._store: Store = dispatcher.store
+        self._history = History(self._store)
+        self._counts = Counts()
         self._closed = False
 
-    async def publish(self, topic: str, event: Event | bytes) -> str:
+    async def publish(self, topic: str | Iterable[str], event: Event | bytes) -> str:
         """Store an `Event` or a frame, and return the id that it gets in place of its own.
 
+        Given up to 100 topics, it stores one event with one id on all of them, or on none.
         Blocks for Redis, and never for a subscriber. Raises `EventTooLarge` past 1 MiB,
         `TopicFinished`, `HubUnavailable`, or `trio.ClosedResourceError`. In memory a cancelled
-        call stores nothing; on Redis, at most one copy. An event named `done` finishes the topic.
+        call stores nothing; on Redis, at most one copy. An event named `done` finishes the topic,
+        and raises `ValueError` for several.
         """
-        drafts = _drafts(event)
+        is_one = isinstance(topic, str) or not isinstance(topic, Iterable)
+        topics = _distinct([topic] if is_one else topic)
+        drafts = drafts_of(event)
         if not drafts or any(draft.done for draft in drafts[:-1]):
-            raise ValueError("a frame to publish must hold an event, and nothing after a done")
-        return await self._append(topic, drafts, keep_all=False)
+            raise ValueError(
+                "a frame to publish must hold an event, a comment or a retry, "
+                "and no event after a done"
+            )
+        if drafts[-1].done and len(topics) > 1:
+            raise ValueError("a done ends one topic; finish each topic by itself")
+        self._check_open()
+        return await self._append(topics, drafts, keep_all=False)
 
     async def finish(self, topic: str, data: Any = None) -> str:
         """End a topic with a `done` event that holds `data` as JSON. Otherwise like `publish`."""
@@ -108,7 +129,8 @@ class Hub:
             await Producer(source, outbox, done=True).run()
             produced.set()
 
-        self._check_open(topic)
+        _check_topic(topic)
+        self._check_open()
         check_source(source)
         produced = trio.Event()
         await self._store.claim(topic)
@@ -131,76 +153,87 @@ class Hub:
         finally:
             with trio.move_on_after(_TO_FINISH, shield=True), contextlib.suppress(StreamError):
                 if failure:
-                    error_event = [] if progress.sent_error else _drafts(frames.failure(failure))
-                    await self._store.append(topic, error_event + _drafts(FAILED), keep_all=True)
+                    error_event = [] if progress.sent_error else drafts_of(frames.failure(failure))
+                    await self._append((topic,), error_event + drafts_of(FAILED), keep_all=True)
             self._store.release(topic)
 
     def subscribe(
-        self, *topics: str, last_event_id: str | None = None, replay: bool = False
+        self,
+        *topics: str,
+        last_event_id: str | None = None,
+        replay: bool = False,
+        latest: bool = False,
     ) -> HubSubscription:
         """Return a channel of these topics' events, in the order of publishing, for `async with`.
 
         It starts after `last_event_id`, with an event named `gap` first if the history cannot
-        vouch for that. Without an id it gets only new events, or with `replay` all that are kept.
-        Raises `ValueError` for no topic or more than 100.
+        vouch for that. Without an id it gets only new events; before them `replay` adds all that
+        are kept, and `latest` each topic's newest. Raises `ValueError` for no topic or over 100.
         """
-        topics = _distinct(topics)
-        self._check_open(*topics)
-        return HubSubscription(
-            self._nursery, lambda sink: self._subscriber(topics, replay, last_event_id or "", sink)
-        )
+        interest = Interest(_distinct(topics), last_event_id or "", replay, latest)
+        self._check_open()
+        return HubSubscription(self._nursery, functools.partial(self._subscriber, interest))
 
     def response(
         self,
         *topics: str,
+        last_event_id: str | None = None,
         replay: bool = False,
+        latest: bool = False,
+        lifetime: float | None = None,
         ping: float | None = 15,
         send_timeout: float | None = 30,
         headers: Mapping[str, str] | None = None,
     ) -> EventResponse:
         """Like `subscribe`, as a response that resumes from the request's `Last-Event-ID`.
 
-        A client that has seen the `done` of every topic gets 204.
+        `last_event_id` counts when the request has no such header. After `lifetime` seconds the
+        response ends, so that the client resumes and the route authorises it again. A client that
+        has seen the `done` of every topic gets 204.
         """
-        topics = _distinct(topics)
-        _check_topics(topics)
-        responder = HubResponder(
-            lambda id, sink: self._subscriber(topics, replay, id, sink), ping, send_timeout, headers
+        interest = Interest(_distinct(topics), last_event_id or "", replay, latest)
+        return HubResponse(
+            HubResponder(self._subscriber, interest, lifetime, ping, send_timeout, headers)
         )
-        return HubResponse(responder)
+
+    def statistics(self) -> HubStatistics:
+        """Return this process's subscribers by topic, and what it has counted so far."""
+        subscribers = MappingProxyType(self._dispatcher.count_subscribers())
+        return HubStatistics(subscribers, **attrs.asdict(self._counts))
 
     def close(self) -> None:
         """End every subscription, without blocking and with no `done`, so that clients resume."""
         self._closed = True
         self._dispatcher.close(trio.ClosedResourceError("the hub was closed"))
 
-    def _subscriber(self, topics: tuple[str, ...], replay: bool, id: str, sink: Sink) -> Subscriber:
-        return Subscriber(self._dispatcher, self._store, topics, sink, id, replay)
+    def _subscriber(self, interest: Interest, sink: Sink) -> Subscriber:
+        return Subscriber(self._dispatcher, self._history, self._counts, interest, sink)
 
-    def _check_open(self, *topics: str) -> None:
-        _check_topics(topics)
+    def _check_open(self) -> None:
         if self._closed:
             raise trio.ClosedResourceError("the hub was closed")
 
-    async def _append(self, topic: str, drafts: list[Draft], *, keep_all: bool) -> str:
-        self._check_open(topic)
-        return str(await self._store.append(topic, drafts, keep_all=keep_all))
+    async def _append(self, topics: tuple[str, ...], drafts: list[Draft], *, keep_all: bool) -> str:
+        position = await self._store.append(topics, drafts, keep_all=keep_all)
+        self._counts.events_published += count_events(drafts)
+        return str(position)
 
     async def _publish_all(self, topic: str, outbox: Outbox, progress: "_Progress") -> None:
-        while ready := await outbox.take():
+        while ready := await outbox.take(sys.maxsize):  # A limit could split a frame.
             drafts: list[Draft] = []
             try:
                 for frame in ready:
-                    drafts += _drafts(frame)
+                    drafts += drafts_of(frame)
             finally:  # Those before an event that is too large still count.
                 for start in range(0, len(drafts), ITEMS_PER_TURN):
+                    self._check_open()
                     some = drafts[start : start + ITEMS_PER_TURN]
                     if not any(draft.body.startswith(b"event: error\n") for draft in some):
-                        await self._append(topic, some, keep_all=True)
+                        await self._append((topic,), some, keep_all=True)
                         continue
                     # Shielded, or a cancelled run could not tell whether it still owes an error.
                     with trio.move_on_after(_TO_FINISH, shield=True) as patience:
-                        await self._append(topic, some, keep_all=True)
+                        await self._append((topic,), some, keep_all=True)
                         progress.sent_error = True
                     if patience.cancelled_caught:
                         raise HubUnavailable("Redis did not answer in time; check that it is up")
@@ -210,25 +243,16 @@ class _Progress:
     sent_error = False
 
 
-def _drafts(item: Item) -> list[Draft]:
-    events = [item] if isinstance(item, Event) else SseDecoder().push_bytes(as_frames(item))
-    drafts = []
-    for event in events:
-        start = event.data[: MAX_EVENT_SIZE + 1]  # Enough to tell, without encoding a huge one.
-        body = frames.encode(Event(start, event.event))
-        if len(start) > MAX_EVENT_SIZE or len(body) > MAX_EVENT_SIZE + _FOR_FIELD_NAMES:
-            raise EventTooLarge(MAX_EVENT_SIZE, "publish a link to it, or split it up")
-        drafts.append(Draft(body, event.event == "done"))
-    return drafts
+def _distinct(topics: Iterable[Any]) -> tuple[str, ...]:
+    """Sorted, so that subscribers to the same topics share, and agree on an event's topic."""
+    given = list(topics)
+    if not 0 < len(given) <= MAX_TOPICS:
+        raise ValueError(f"give from 1 to {MAX_TOPICS} topics, not {len(given)}")
+    for topic in given:
+        _check_topic(topic)
+    return tuple(sorted(set(given)))
 
 
-def _distinct(topics: tuple[str, ...]) -> tuple[str, ...]:
-    if not 0 < len(topics) <= MAX_TOPICS:
-        raise ValueError(f"a subscription takes from 1 to {MAX_TOPICS} topics, not {len(topics)}")
-    return tuple(dict.fromkeys(topics))
-
-
-def _check_topics(topics: tuple[str, ...]) -> None:
-    for topic in topics:
-        if not isinstance(topic, str) or not 0 < len(topic.encode()) <= MAX_TOPIC_SIZE:
-            raise ValueError(f"a topic must be text of 1 to {MAX_TOPIC_SIZE} bytes")
+def _check_topic(topic: object) -> None:
+    if not isinstance(topic, str) or not 0 < len(topic.encode()) <= MAX_TOPIC_SIZE:
+        raise ValueError(f"a topic must be text of 1 to {MAX_TOPIC_SIZE} bytes")

@@ -3,43 +3,60 @@
 import math
 from collections.abc import Callable, Mapping
 
+import attrs
 import trio
 
 from ..._streams.buffer import MAX_BUFFER_SIZE
+from ..._wire import frames
 from .._body import Feed
-from .._outbox import Outbox
+from .._outbox import FULL, Outbox
 from .._response import EventResponse, Responder
-from .store import MAX_BACKLOG, Batch, Position
-from .subscriber import Sink, Subscriber
+from .batch import Batch
+from .store import MAX_BACKLOG, Position
+from .subscriber import Interest, Sink, Subscriber
+
+Subscribe = Callable[[Interest, Sink], Subscriber]
 
 _TO_LOCATE = 2.0  # With Redis down, the headers go out anyway: a browser never retries a 503.
-_SHORTEST_EMPTY = 1.2  # Our client takes a quicker empty response for a server that cannot resume.
+_COME_BACK = frames.retry(1)
 
 
 class _HubFeed:
     resumable = True
 
     def __init__(
-        self, outbox: Outbox, subscribe: Callable[[Sink], Subscriber], resumed: bool
+        self, outbox: Outbox, subscribe: Subscribe, interest: Interest, lifetime: float
     ) -> None:
         self._outbox = outbox
-        self._may_end_at = trio.current_time() + (_SHORTEST_EMPTY if resumed else 0)
-        self.subscriber = subscribe(self)
+        self._lifetime = lifetime
+        self._has_news = False
+        self.subscriber = subscribe(interest, self)
 
     async def run(self) -> None:
-        await self.subscriber.run()
-        await trio.sleep_until(self._may_end_at)
-        self._outbox.end()
+        with trio.move_on_after(self._lifetime):
+            await self.subscriber.run()
+        if self._has_news:
+            self._outbox.end()
+        elif position := self.subscriber.resume_from:
+            # Without both of these, a client can take an empty response for the end of the stream.
+            self.put_position(position)
+            self._outbox.put(_COME_BACK)
+            self._outbox.end()
+        else:
+            self._outbox.end(cut=True)
 
     def shut_down(self) -> None:
         self.subscriber.end(None)
+        if self._outbox.size >= FULL:  # A slow client would hold the shutdown up, and can resume.
+            self._outbox.clear()
+            self._outbox.end(cut=True)
 
     @property
     def full(self) -> bool:
         return self._outbox.count >= MAX_BACKLOG or self._outbox.size >= MAX_BUFFER_SIZE
 
     def put(self, batch: Batch) -> None:
-        self._may_end_at = -math.inf
+        self._has_news = True
         self._outbox.put(batch.frames, len(batch.entries))
 
     def put_gap(self, frame: bytes, id: str) -> None:
@@ -49,7 +66,7 @@ class _HubFeed:
         self._outbox.put(f"id: {position}\n\n".encode())
 
     async def wait_drained(self) -> None:
-        if self._outbox.frames:
+        while self._outbox.frames:
             await self._outbox.wait_taken()
 
     def end(self, why: Exception | None) -> None:
@@ -64,18 +81,27 @@ class HubResponse(EventResponse):
 class HubResponder(Responder):
     def __init__(
         self,
-        subscribe: Callable[[str, Sink], Subscriber],
+        subscribe: Subscribe,
+        interest: Interest,
+        lifetime: float | None,
         ping: float | None,
         send_timeout: float | None,
         headers: Mapping[str, str] | None,
     ) -> None:
         super().__init__(ping, send_timeout, headers)
         self._subscribe = subscribe
+        self._interest = interest
+        self._lifetime = math.inf if lifetime is None else lifetime
+        if not self._lifetime > 0:
+            raise ValueError("lifetime must be seconds above zero, or None")
 
     async def open_feed(self, outbox: Outbox, last_event_id: str) -> Feed | None:
-        feed = _HubFeed(
-            outbox, lambda sink: self._subscribe(last_event_id, sink), bool(last_event_id)
-        )
+        interest = self._interest
+        if last_event_id:
+            interest = attrs.evolve(interest, last_event_id=last_event_id)
+        feed = _HubFeed(outbox, self._subscribe, interest, self._lifetime)
+        if not last_event_id and (given := Position.parse(interest.last_event_id)):
+            feed.put_position(given)  # The route knows this id, but the client does not yet.
         with trio.move_on_after(_TO_LOCATE):
             if not await feed.subscriber.locate():
                 return None

@@ -1,5 +1,11 @@
-"""One subscriber: it reads history up to the live feed, and joins it with no gap or repeat."""
+"""One subscriber: it reads history up to the live feed, and joins it with no gap or repeat.
 
+It starts LOCATING, and is then BEHIND. From there it is READING for each page of history, and keeps
+what comes live meanwhile. A page that reaches the present makes it LIVE. Any other page leaves it
+BEHIND, and so does a break in the live feed. Every state can go to ENDED, which is final.
+"""
+
+import enum
 from typing import Protocol
 
 import attrs
@@ -7,11 +13,35 @@ import trio
 
 from ..._streams.errors import SlowConsumer
 from ..._wire import frames
+from .batch import Batch, as_topic_done
 from .dispatch import Dispatcher
-from .store import Batch, Entry, Page, Position, Store
+from .history import Ask, History, Read
+from .statistics import Counts
+from .store import Entry, Page, Position
 
 _GAP = "events may be missing: the history no longer reaches back to the last one received"
 _TOO_SLOW = "this subscriber fell behind; subscribe again with the last id that it handled"
+
+
+class State(enum.Enum):
+    LOCATING = enum.auto()
+    BEHIND = enum.auto()
+    READING = enum.auto()
+    LIVE = enum.auto()
+    ENDED = enum.auto()
+
+
+_LIVE = State.LIVE  # Looked up for every delivery.
+
+
+@attrs.frozen
+class Interest:
+    """What a subscriber asks for."""
+
+    topics: tuple[str, ...]
+    last_event_id: str
+    replay: bool
+    latest: bool
 
 
 class Sink(Protocol):
@@ -24,7 +54,7 @@ class Sink(Protocol):
     def put_gap(self, frame: bytes, id: str) -> None: ...
 
     def put_position(self, position: Position) -> None:
-        """Tell the client where to resume from, before any event has."""
+        """Tell the client where to resume from, when no event does."""
 
     async def wait_drained(self) -> None:
         """Block until there is room for more history, and for live events after it."""
@@ -36,44 +66,58 @@ class Subscriber:
     def __init__(
         self,
         dispatcher: Dispatcher,
-        store: Store,
-        topics: tuple[str, ...],
+        history: History,
+        counts: Counts,
+        interest: Interest,
         sink: Sink,
-        last_event_id: str,
-        replay: bool,
     ) -> None:
-        self.topics = topics
+        self.topics = interest.topics
+        self.located = trio.Event()
         self._dispatcher = dispatcher
-        self._store = store
+        self._history = history
+        self._counts = counts
+        self._interest = interest
         self._sink = sink
-        self._last_event_id = last_event_id
-        self._replay = replay
-        self._subscribed_at = store.newest()
+        self._state = State.LOCATING
+        self._subscribed_at = history.newest()
         self._position: Position | None = None  # Everything up to here has been put, or passed.
-        self._told = last_event_id  # The id that the client would resume from.
+        self._told = interest.last_event_id  # The id that the client would resume from.
         self._gap = False
         self._excused: dict[str, int] = {}  # Floors that call for no further gap.
-        self._unfinished = set(topics)
-        self._live = False
-        self._meanwhile: list[Batch] | None = None  # What came live during the current read.
-        self._ended = False
-        self.located = trio.Event()
+        self._unfinished = set(self.topics)
+        self._latest: Batch | None = None  # What is to be put before anything else.
+        self._meanwhile: list[Batch] = []  # What has come live while READING.
         self._scope = trio.CancelScope()
         self._broken = trio.lowlevel.ParkingLot()
 
+    @property
+    def ended(self) -> bool:
+        return self._state is State.ENDED
+
+    @property
+    def resume_from(self) -> Position | None:
+        """Where a client that has had no event can resume with nothing lost, if that is known."""
+        if self._told:
+            return Position.parse(self._told)
+        return None if self._latest else self._position
+
     async def locate(self) -> bool:
         """Fix where to start, and return whether anything can still come."""
-        page = await self._store.read(self.topics, None)
-        newest, asked = page.newest, Position.parse(self._last_event_id)
-        dones = [topic.done or 0 for topic in page.topics.values()]
+        interest = self._interest
+        asked = Position.parse(interest.last_event_id)
+        page = (await self._ask(Ask.STATES)).page
+        newest, dones = page.newest, [topic.done or 0 for topic in page.topics.values()]
         if asked and asked.epoch == newest.epoch and asked.number <= newest.number:
             self._position = asked
             return not all(dones) or asked.number < max(dones)
 
-        self._gap = bool(self._last_event_id)
+        self._gap = bool(interest.last_event_id)
         # All that this sequence holds is new to a client that comes from another.
-        if self._replay or (asked and asked.epoch != newest.epoch):
+        if interest.replay or (asked and asked.epoch != newest.epoch):
             self._start_over(page)
+        elif interest.latest:
+            read = await self._ask(Ask.LATEST)
+            self._position, self._latest = read.covered, read.batch if read.batch.entries else None
         else:
             start = (self._subscribed_at or newest).number
             self._position = Position(
@@ -87,65 +131,74 @@ class Subscriber:
             with self._scope, self._dispatcher.registered(self):
                 if self._position is None and not await self.locate():
                     self.end(None)
-                self.located.set()
-                while True:
+                if self._state is State.LOCATING:
+                    self._state = State.BEHIND
+                    self.located.set()
+                    self._put_latest()
+                while not self.ended:
                     await self._catch_up()
                     await self._broken.park()
         finally:  # Cancelling the hub's block gets here before the hub is closed.
             self.end(trio.ClosedResourceError("the hub was closed"))
 
     def end(self, why: Exception | None) -> None:
-        if not self._ended:
-            self._ended, self._live = True, False
+        if not self.ended:
+            self._state = State.ENDED
             self.located.set()
             self._scope.cancel()
             self._sink.end(why)
 
     def deliver(self, batch: Batch) -> None:
-        if not self._live:
-            if self._meanwhile is not None:
+        if self._state is not _LIVE:
+            if self._state is State.READING:
                 self._meanwhile.append(batch)
             return
         assert self._position
-        first = batch.entries[0].position
-        if first.epoch != self._position.epoch:
+        if batch.entries[0].position.epoch != self._position.epoch:
             self.fall_behind(None)
         elif self._sink.full:
+            self._counts.subscribers_dropped += 1
             self.end(SlowConsumer(_TOO_SLOW))
-        elif first.number > self._position.number and not batch.entries[-1].done:
-            self._position = batch.entries[-1].position
-            self._sink.put(batch)
         else:
-            self._put(batch.entries)
+            self._put_news(batch, self._position)
 
     def fall_behind(self, heard_up_to: Position | None) -> None:
         """Leave the live feed, which has broken after `heard_up_to`, and read up again."""
-        position = self._position
-        if self._live:
-            self._told = str(position)
-        if self._live and position and heard_up_to and heard_up_to.epoch == position.epoch:
-            self._position = max(position, heard_up_to)
-        self._live, self._meanwhile = False, None
-        self._broken.unpark()
+        if self._state is State.LIVE:
+            assert self._position
+            self._told = str(self._position)
+            if heard_up_to and heard_up_to.epoch == self._position.epoch:
+                self._position = max(self._position, heard_up_to)
+            self._broken.unpark()
+        if self._state in (State.LIVE, State.READING):
+            self._state = State.BEHIND
+
+    async def _ask(self, question: Ask) -> Read:
+        with self._history.shelf(self.topics) as shelf:
+            read, _ = await shelf.read(question)
+        return read
 
     async def _catch_up(self) -> None:
-        while not self._live:
-            assert self._position
-            meanwhile: list[Batch] = []
-            self._meanwhile = meanwhile
-            page = await self._store.read(self.topics, self._position.number)
-            unbroken, self._meanwhile = self._meanwhile is meanwhile, None
-            if self._ended:  # The page and the end came in the same turn.
-                return
-            if page.newest.epoch != self._position.epoch:
-                self._gap = True
-                self._start_over(page)
-            elif not self._take_page(page) or self._sink.full:
-                await self._sink.wait_drained()
-            elif unbroken and not self._ended:
-                self._live = True
-                for batch in meanwhile:
-                    self.deliver(batch)
+        with self._history.shelf(self.topics) as shelf:
+            while self._state is State.BEHIND:
+                assert self._position
+                self._state = State.READING
+                read, is_current = await shelf.read(self._position)
+                if self.ended:  # The page and the end came in the same turn.
+                    return
+                unbroken, self._state = self._state is State.READING, State.BEHIND
+                meanwhile, self._meanwhile = self._meanwhile, []
+                if read.covered.epoch != self._position.epoch:
+                    self._gap = True
+                    self._start_over(read.page)
+                    continue
+                self._take(read)
+                if not read.is_last or self._sink.full:
+                    await self._sink.wait_drained()
+                elif is_current and unbroken and not self.ended:
+                    self._state = State.LIVE
+                    for batch in meanwhile:
+                        self.deliver(batch)
 
     def _start_over(self, page: Page) -> None:
         self._position = Position(page.newest.epoch, 0)
@@ -153,48 +206,62 @@ class Subscriber:
         self._excused = {name: topic.floor for name, topic in page.topics.items()}
         self._gap |= any(topic.trimmed for topic in page.topics.values())
 
-    def _take_page(self, page: Page) -> bool:
-        """Return whether it was the last."""
-        assert self._position
-        after = self._position.number
-        for name, topic in page.topics.items():
-            if topic.floor > max(after, self._excused.get(name, 0)):
+    def _take(self, read: Read) -> None:
+        position, covered = self._position, read.covered
+        assert position
+        for name, topic in read.page.topics.items():
+            if topic.floor > max(position.number, self._excused.get(name, 0)):
                 self._gap, self._excused[name] = True, topic.floor
-            if topic.done and topic.done <= after:
+            if topic.done and topic.done <= position.number:
                 self._unfinished.discard(name)
 
-        # A topic that has more may have events before the others' last ones.
-        limits = [topic.entries[-1].position for topic in page.topics.values() if topic.more]
-        covered = min(limits, default=page.newest)
-        entries = [
-            e for topic in page.topics.values() for e in topic.entries if e.position <= covered
-        ]
-        entries.sort(key=lambda entry: entry.position)
-        if self._gap:
-            # Its id must not move a client past the events that follow it.
-            id = None if entries or str(covered) == self._told else str(covered)
-            self._sink.put_gap(frames.event("gap", {"reason": _GAP}, id=id), self._told)
-        elif not (entries or self._told):
+        if read.batch.entries:
+            self._put_gap(None)  # An id would move a client past the events that follow.
+            self._put_news(read.batch, position)
+        elif self._gap:
+            self._put_gap(None if str(covered) == self._told else str(covered))
+        elif not self._told:
             self._sink.put_position(covered)
-        self._put(entries)
-        self._gap, self._position, self._told = False, covered, str(covered)
+        self._position, self._told = covered, str(covered)
         if not self._unfinished:
             self.end(None)
-        return not limits
 
-    def _put(self, entries: list[Entry]) -> None:
-        assert self._position
-        fresh = [self._noting_done(entry) for entry in entries if entry.position > self._position]
-        if fresh:
-            self._position = fresh[-1].position
-            self._sink.put(Batch(fresh))
-            if not self._unfinished:
-                self.end(None)
+    def _put_latest(self) -> None:
+        if latest := self._latest:
+            assert self._position
+            self._latest = None
+            self._put_gap(None)
+            self._put(latest)
+            self._told = str(self._position)
+            if not self.ended:  # The events may be old, and an old id can get a needless gap.
+                self._sink.put_position(self._position)
+
+    def _put_gap(self, id: str | None) -> None:
+        """Say so, if a gap is owed."""
+        if self._gap:
+            self._gap = False
+            self._counts.gaps += 1
+            self._sink.put_gap(frames.event("gap", {"reason": _GAP}, id=id), self._told)
+
+    def _put_news(self, batch: Batch, after: Position) -> None:
+        entries = batch.entries
+        if entries[0].position.number <= after.number:
+            batch = Batch(entries := [entry for entry in entries if entry.position > after])
+        if entries:
+            self._position = entries[-1].position
+            self._put(batch)
+
+    def _put(self, batch: Batch) -> None:
+        if batch.has_done:
+            batch = Batch([self._noting_done(entry) for entry in batch.entries])
+        self._counts.events_delivered += batch.event_count
+        self._sink.put(batch)
+        if not self._unfinished:
+            self.end(None)
 
     def _noting_done(self, entry: Entry) -> Entry:
         if entry.done:
             self._unfinished.discard(entry.topic)
             if self._unfinished:  # A client stops at `done`, so only the last topic may send it.
-                frame = entry.frame.replace(b"event: done\n", b"event: topic-done\n", 1)
-                return attrs.evolve(entry, frame=frame)
+                return as_topic_done(entry)
         return entry

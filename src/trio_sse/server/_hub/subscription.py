@@ -4,18 +4,18 @@ from collections.abc import Callable
 from typing import Self
 
 import trio
-from msgspec.structs import replace
 
 from ..._streams.buffer import MAX_BUFFER_SIZE, Buffer
 from ..._streams.channel import ClosableChannel
 from ..._streams.errors import Ending
 from ..._wire.decoders import SseDecoder
-from ..._wire.event import Event
-from .store import MAX_BACKLOG, Batch, Position
+from .batch import Batch
+from .event import HubEvent
+from .store import MAX_BACKLOG, Position
 from .subscriber import Sink, Subscriber
 
 
-class _Backlog(Buffer[Event]):
+class _Backlog(Buffer[HubEvent]):
     """History fills it only half-way, or joining the live feed would count as being slow."""
 
     def __init__(self) -> None:
@@ -43,11 +43,12 @@ class _BufferSink:
         return self.buffer.full
 
     def put(self, batch: Batch) -> None:
-        self.buffer.put(batch.events, len(batch.frames))
+        if batch.events:  # Comments and `retry:` mean nothing to a channel.
+            self.buffer.put(batch.events, len(batch.frames))
 
     def put_gap(self, frame: bytes, id: str) -> None:
         (event,) = SseDecoder().push_bytes(frame)
-        self.buffer.put([replace(event, id=event.id or id)], len(frame))
+        self.buffer.put([HubEvent(event.data, event.event, event.id or id)], len(frame))
 
     def put_position(self, position: Position) -> None:
         """A channel has no way to say it."""
@@ -59,7 +60,7 @@ class _BufferSink:
         self.buffer.end(Ending(why))
 
 
-class HubSubscription(ClosableChannel[Event]):
+class HubSubscription(ClosableChannel[HubEvent]):
     """A channel of a hub's events. It ends after `done`; close it, or use `async with`.
 
     After what it has buffered, a receive raises `SlowConsumer` if it fell 4,096 events or 8 MiB
