@@ -10,14 +10,15 @@ from tests.support import free_port, program, serving
 class Redis:
     """A Redis or Valkey server of this test's own."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, kind="redis"):
+        self.kind, self.program, self.options = kind, program(f"{kind}-server"), []
         self.folder, self.port = folder, free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self._running = contextlib.ExitStack()
 
     def start(self):
-        command = [program("redis-server", "valkey-server"), "--bind", "127.0.0.1", "--save", ""]
-        command += ["--port", str(self.port), "--dir", self.folder]
+        command = [self.program, "--bind", "127.0.0.1", "--save", ""]
+        command += ["--port", str(self.port), "--dir", self.folder, *self.options]
         self._running.enter_context(serving(command, self.port, stdout=subprocess.DEVNULL))
 
     def kill(self):
@@ -33,14 +34,26 @@ class Redis:
         return sorted(self.ask("KEYS *").split()[2::2])
 
 
-@pytest.fixture
-def redis(tmp_path):
-    server = Redis(tmp_path)
+@contextlib.contextmanager
+def running(folder, kind):
+    server = Redis(folder, kind)
     server.start()
-    yield server
-    server.kill()
+    try:
+        yield server
+    finally:
+        server.kill()
 
 
-@pytest.fixture(params=["memory", "redis"])
-def hub_url(request):
-    return request.getfixturevalue("redis").url if request.param == "redis" else None
+@pytest.fixture(params=["redis", "valkey"])
+def redis(request, tmp_path):
+    with running(tmp_path, request.param) as server:
+        yield server
+
+
+@pytest.fixture(params=["memory", "redis", "valkey"])
+def hub_url(request, tmp_path):
+    if request.param == "memory":
+        yield None
+    else:
+        with running(tmp_path, request.param) as server:
+            yield server.url

@@ -9,6 +9,7 @@ import sys
 import pytest
 import trio
 
+from tests.server.conftest import running
 from tests.server.hubs import names, publish, take
 from tests.support import free_port, serving
 from trio_sse import Event, open_stream
@@ -63,15 +64,16 @@ async def restart(redis):
     await trio.to_thread.run_sync(redis.start)
 
 
-async def test_a_restart_with_its_data_loses_nothing(redis):
+async def test_a_restart_with_its_data_keeps_every_event_but_cannot_vouch_for_that(redis):
     async with open_hub(redis.url) as hub, hub.subscribe("a") as events:
         first, _ = await publish(hub, "a", 1, 2)
+        assert await take(events, 2) == ["1", "2"]
         redis.ask("SAVE")
         await restart(redis)
         await publish(hub, "a", 3)
-        assert await take(events, 3) == ["1", "2", "3"]
+        assert await take(events, 2) == ["gap", "3"]
     async with open_hub(redis.url) as hub, hub.subscribe("a", last_event_id=first) as events:
-        assert await take(events, 2) == ["2", "3"]
+        assert await take(events, 3) == ["gap", "2", "3"]
 
 
 @pytest.mark.parametrize("loss", ["everything", "the end", "flushed"])
@@ -203,10 +205,68 @@ async def test_the_stored_format_is_the_documented_one(redis):
         assert await hub.publish("a b", Event("3")) == "0123456789ab-9"
     assert [key.removeprefix("trio_sse:v1:") for key in redis.key_names()] == [
         "events:a%20b",
-        "expiries",
         "meta",
         "topic:a%20b",
+        "topics",
     ]
+
+
+async def test_all_that_the_first_release_stored_opens_whole(redis):
+    run_id = re.search(r"run_id:(\w+)", redis.ask("INFO server"))[1]
+    meta = f"epoch 0123456789ab newest 1302 expired 2 holes '5:100 ' run_id {run_id}"
+    commands = [
+        f"HSET trio_sse:v1:meta {meta}",
+        "ZADD trio_sse:v1:expiries 1 3 99999999999999 1302",
+        "HSET trio_sse:v1:topic:long floor 4 trimmed 1 size 10809",
+        *(rf'XADD trio_sse:v1:events:long {n}-0 frame "data: x\n\n"' for n in range(101, 1301)),
+        "EXPIRE trio_sse:v1:topic:long 86400",
+        "HSET trio_sse:v1:topic:over floor 0 size 22 done 1302",
+        r'XADD trio_sse:v1:events:over 1302-0 frame "event: done\ndata: {}\n\n"',
+    ]
+    redis.ask("\r\n".join(commands))
+    async with open_hub(redis.url) as hub:
+        assert await names(hub.subscribe("over", replay=True)) == ["done"]
+        await publish(hub, "long", "new")
+        async with hub.subscribe("long", last_event_id="0123456789ab-101") as events:
+            assert await take(events, 1200) == ["x"] * 1199 + ["new"]
+        for topic, number in ("long", 50), ("expired", 2):
+            async with hub.subscribe(topic, last_event_id=f"0123456789ab-{number}") as events:
+                assert await take(events, 1) == ["gap"]
+    assert int(redis.ask("TTL trio_sse:v1:events:long")[1:]) > 80_000
+
+
+@pytest.mark.parametrize("witness", ["none", "one that heard nothing"])
+async def test_a_stale_snapshot_is_a_gap_though_no_hub_saw_what_was_lost(witness, redis):
+    async with contextlib.AsyncExitStack() as stack:
+        if witness != "none":
+            hub = await stack.enter_async_context(open_hub(redis.url))
+        async with open_hub(redis.url) as publisher:
+            (first,) = await publish(publisher, "a", 1)
+            redis.ask("SAVE")
+            await publish(publisher, "a", "lost")
+        await restart(redis)
+        if witness == "none":
+            hub = await stack.enter_async_context(open_hub(redis.url))
+        (later,) = await publish(hub, "a", 2)
+        await publish(hub, "a", 3)
+        for start, expected in (first, ["gap", "2"]), (later, ["3"]), (None, ["gap", "1", "2"]):
+            async with hub.subscribe("a", last_event_id=start, replay=True) as events:
+                assert await take(events, len(expected)) == expected
+
+
+async def test_a_failover_to_a_replica_that_lagged_is_a_gap(redis, tmp_path_factory):
+    redis.ask("CONFIG SET repl-diskless-sync-delay 0")
+    with running(tmp_path_factory.mktemp("replica"), redis.kind) as replica:
+        async with open_hub(redis.url) as hub:
+            (first,) = await publish(hub, "a", 1)
+            replica.ask(f"REPLICAOF 127.0.0.1 {redis.port}")
+            while "trio_sse:v1:events:a" not in replica.key_names():
+                await trio.sleep(0.02)
+            replica.ask("REPLICAOF NO ONE")
+            await publish(hub, "a", "lost")
+        async with open_hub(replica.url) as hub, hub.subscribe("a", last_event_id=first) as events:
+            await publish(hub, "a", 2)
+            assert await take(events, 2) == ["gap", "2"]
 
 
 async def test_databases_and_prefixes_keep_hubs_apart(redis):

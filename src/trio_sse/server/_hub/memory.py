@@ -1,6 +1,7 @@
 """The store inside this process."""
 
 import bisect
+import heapq
 import math
 from collections import OrderedDict, deque
 from collections.abc import Collection
@@ -13,8 +14,6 @@ from .store import (
     DEFAULT_HISTORY,
     DEFAULT_TTL,
     MAX_HISTORY_SIZE,
-    PAGE_EVENTS,
-    PAGE_SIZE,
     Draft,
     Entry,
     Listener,
@@ -22,7 +21,10 @@ from .store import (
     Position,
     TopicPage,
     new_epoch,
+    page_limits,
 )
+
+_STEP = 4  # Entries that one topic gives before the others get a turn.
 
 
 @attrs.define
@@ -76,7 +78,13 @@ class MemoryStore:
 
     async def read(self, topics: Collection[str], after: int | None) -> Page:
         await trio.lowlevel.checkpoint()
-        return Page(self._newest, {topic: self._read(topic, after) for topic in topics})
+        states = {topic: self._topics.get(topic) or _Topic(floor=self._expired) for topic in topics}
+        found = _next_entries(list(states.values()), math.inf if after is None else after)
+        pages = {}
+        for (topic, state), entries in zip(states.items(), found, strict=True):
+            more = bool(entries) and entries[-1] is not state.entries[-1]
+            pages[topic] = TopicPage(entries, more, state.floor, state.trimmed, self._done(topic))
+        return Page(self._newest, pages)
 
     async def latest(self, topics: Collection[str]) -> Page:
         page = await self.read(topics, None)
@@ -124,15 +132,25 @@ class MemoryStore:
         state = self._topics.get(topic)
         return state.entries[-1].position.number if state and state.entries[-1].done else None
 
-    def _read(self, topic: str, after: int | None) -> TopicPage:
-        state = self._topics.get(topic) or _Topic(floor=self._expired)
-        start = total = len(state.entries)
-        if after is not None:
-            start = bisect.bisect(state.entries, after, key=lambda entry: entry.position.number)
-        entries, size = [], 0
-        for index in range(start, min(start + PAGE_EVENTS, total)):
-            entries.append(state.entries[index])
-            if (size := size + len(entries[-1].frame)) >= PAGE_SIZE:
-                break
-        more = start + len(entries) < total
-        return TopicPage(entries, more, state.floor, state.trimmed, self._done(topic))
+
+def _next_entries(topics: list[_Topic], after: float) -> list[list[Entry]]:
+    """A page is of use only as far as every topic has come, so the one furthest behind goes on."""
+    starts = [bisect.bisect(t.entries, after, key=lambda e: e.position.number) for t in topics]
+    found: list[list[Entry]] = [[] for _ in topics]
+    behind = [(0, index) for index in range(len(topics))]  # A heap, by the last number found.
+    events, size = page_limits(len(topics))
+    while behind and events > 0 and size > 0:
+        reached, index = heapq.heappop(behind)
+        kept, entries = topics[index].entries, found[index]
+        start = starts[index] + len(entries)
+        if not reached:  # Every topic's first entry is free: it shows how far the page is whole.
+            entries += [kept[start]] if start < len(kept) else []
+        else:
+            for at in range(start, min(start + (_STEP if behind else events), len(kept))):
+                entries.append(entry := kept[at])
+                events, size = events - 1, size - len(entry.frame)
+                if size <= 0:
+                    break
+        if starts[index] + len(entries) < len(kept):
+            heapq.heappush(behind, (entries[-1].position.number, index))
+    return found

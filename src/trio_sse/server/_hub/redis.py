@@ -4,6 +4,8 @@ History is read from a stream per topic. Live events come by Pub/Sub from the sa
 stores them: in order across topics, and only for the topics that this process watches. A beat
 every second, answered on the same connection, shows that nothing has been missed.
 
+Reads wait here and go in small batches, one at a time, so that a publish is never behind many.
+
 The connections are used directly, because coredis's client would send a publish again after a
 cut, and its pool loses a place whenever a connection breaks.
 """
@@ -12,35 +14,31 @@ import contextlib
 import hashlib
 import math
 import re
-from collections import Counter
-from collections.abc import AsyncIterator, Collection
+from collections import OrderedDict
+from collections.abc import Collection
 from importlib.resources import files
-from typing import Any, Self
-from urllib.parse import quote, unquote, urlsplit
+from typing import Any
+from urllib.parse import unquote
 
 import trio
-
-try:
-    import coredis
-    from coredis.exceptions import NoScriptError, RedisError
-except ImportError as error:
-    raise ImportError("a hub on Redis needs coredis: install trio-sse's `redis` extra") from error
 
 from ..._http.backoff import Reconnect, delay
 from ..._wire.frames import failure
 from ..._wire.log import logger
 from .._producer import FAILED, first_leaf
-from .errors import HubUnavailable, TopicFinished
+from .errors import TopicFinished
+from .redis_reads import Read, escaped
+from .redis_server import BROKEN, NoScriptError, Server
 from .store import (
+    DEFAULT_HISTORY,
+    DEFAULT_TTL,
     MAX_HISTORY_SIZE,
-    PAGE_EVENTS,
     PAGE_SIZE,
     Draft,
     Entry,
     Listener,
     Page,
     Position,
-    TopicPage,
     new_epoch,
 )
 
@@ -50,52 +48,34 @@ _BACK_OFF = Reconnect(initial_delay=0.05, max_delay=1)
 _BEAT = 1.0
 _PATIENCE = 5  # Beats without an answer before reconnecting; seconds that a publish waits for that.
 _RUN_DIED = failure("the process that was producing this stream went away")
-_BROKEN = (RedisError, OSError, ReferenceError, trio.TooSlowError)
-
-
-class _Pool(coredis.ConnectionPool[Any]):
-    """A connection that fails to open leaves its memory streams unclosed, and they warn."""
-
-    @contextlib.asynccontextmanager
-    async def tidily(self) -> AsyncIterator[Self]:
-        with contextlib.ExitStack() as self._leftovers:
-            async with self:
-                yield self
-
-    async def _construct_connection(self) -> Any:
-        connection = await super()._construct_connection()
-        for part in vars(connection).values():
-            if type(part).__name__.startswith("MemoryObject"):
-                self._leftovers.callback(part.close)
-        return connection
+_BATCH_TOPICS, _BATCH_EVENTS = 256, 1024
 
 
 class RedisStore:
     def __init__(
         self, url: str, listener: Listener, history: int | None, ttl: float | None, prefix: str
     ) -> None:
-        history, ttl = history or 1000, ttl or 3600
-        parts = urlsplit(url)
-        if parts.scheme not in ("redis", "rediss", "valkey", "valkeys", "unix"):
-            raise ValueError("a hub's URL must start with redis://, rediss:// or unix://")
-        self._url = re.sub("^valkey", "redis", url)
-        self._where = parts.netloc.rpartition("@")[2] or parts.path
+        self._server = Server(url)
         self._listener = listener
         self._keys = f"{prefix}:v1:"
         # Channels, unlike keys, are shared by all databases.
-        self._channels = f"{self._keys}{self._pool().connection_kwargs.get('db') or 0}:"
+        self._channels = f"{self._keys}{self._server.database}:"
         self._beats = f"{self._channels}beat:{new_epoch()}"
-        self._limits = history, math.ceil(ttl * 1000), MAX_HISTORY_SIZE
+        given = history or "", math.ceil(ttl * 1000) if ttl else ""
+        self._limits = MAX_HISTORY_SIZE, *given, DEFAULT_HISTORY, DEFAULT_TTL * 1000
         self._fresh_epoch = new_epoch()
+        self._run_id = ""
         self._known = Position("", 0)  # The newest that this process has seen.
         self._watched: set[str] = set()
-        self._unconfirmed: Counter[str] = Counter()  # SUBSCRIBEs that are not yet answered.
+        self._unsent: set[str] = set()  # Topics whose change in `_watched` Redis has yet to hear.
+        self._unconfirmed = 0  # Subscriptions that Redis has yet to answer.
+        self._reads: OrderedDict[Read, None] = OrderedDict()
         self._claimed: set[str] = set()
         self._commands: Any = None
-        self._pushes: Any = None
         self._beats_without_push = self._beats_without_answer = 0
         self._closed = False
-        self._changed = trio.lowlevel.ParkingLot()
+        self._connected = trio.lowlevel.ParkingLot()
+        self._work = trio.lowlevel.ParkingLot()  # Only `_serve_reads` waits here.
 
     def newest(self) -> None:
         return None
@@ -105,7 +85,7 @@ class RedisStore:
     ) -> Position:
         flags = int(drafts[-1].done), int(keep_all), len(topics)
         bodies = (draft.body for draft in drafts)
-        answer = await self._write("append", *flags, *map(_key, topics), *bodies)
+        answer = await self._write("append", *flags, *map(escaped, topics), *bodies)
         if isinstance(answer, int):
             raise TopicFinished(topics[answer - 1])
         return self._note(answer)
@@ -116,33 +96,16 @@ class RedisStore:
     async def read(self, topics: Collection[str], after: int | None) -> Page:
         return await self._read(topics, "" if after is None else after)
 
-    async def _read(self, topics: Collection[str], after: int | str) -> Page:
-        limits = after, PAGE_EVENTS, PAGE_SIZE
-        while True:
-            while not self._commands or any(topic in self._unconfirmed for topic in topics):
-                await self._changed.park()
-            try:
-                id, pages = await self._call("read", *limits, *map(_key, topics))
-            except _BROKEN:
-                await trio.sleep(0.1)
-            else:
-                newest = self._note(id)
-                named = zip(topics, pages, strict=True)
-                return Page(newest, {t: _topic_page(t, newest.epoch, *page) for t, page in named})
-
     def watch(self, topic: str) -> None:
-        self._watched.add(topic)
-        if self._pushes:
-            self._unconfirmed[topic] += 1
-            self._send(b"SUBSCRIBE", topic)
+        if topic not in self._watched:
+            self._toggle(topic)
 
     def unwatch(self, topic: str) -> None:
-        self._watched.discard(topic)
-        if self._pushes:
-            self._send(b"UNSUBSCRIBE", topic)
+        if topic in self._watched:
+            self._toggle(topic)
 
     async def claim(self, topic: str) -> None:
-        if not await self._write("claim", _key(topic)):
+        if not await self._write("claim", escaped(topic)):
             raise TopicFinished(topic)
         self._claimed.add(topic)
 
@@ -155,16 +118,17 @@ class RedisStore:
         try:
             while True:
                 try:
-                    async with self._pool().tidily() as pool, trio.open_nursery() as nursery:
+                    async with self._server.open_pool() as pool, trio.open_nursery() as nursery:
                         with trio.fail_after(_PATIENCE):
-                            run_id = await self._connect(pool)
-                        nursery.start_soon(self._listen, self._pushes)
+                            pushes = await self._connect(pool)
+                        nursery.start_soon(self._listen, pushes)
+                        nursery.start_soon(self._serve_reads, self._commands, pushes)
                         if not started:
                             task_status.started()
                         waits, started = 0, True
-                        await self._beat(run_id)
-                except* _BROKEN as group:
-                    problem = self._unavailable(first_leaf(group))
+                        await self._beat()
+                except* BROKEN as group:
+                    problem = self._server.unavailable(first_leaf(group))
                 # coredis reports a cancelled attempt to connect as one that failed.
                 await trio.lowlevel.checkpoint_if_cancelled()
                 if not started:
@@ -175,50 +139,45 @@ class RedisStore:
                 waits += 1
         finally:
             self._closed = True
-            self._commands = self._pushes = None
+            self._commands = None
 
-    def _pool(self) -> Any:
-        return _Pool.from_url(self._url, decode_components=True)
-
-    async def _connect(self, pool: Any) -> str:
+    async def _connect(self, pool: Any) -> Any:
+        """Return the connection for Pub/Sub."""
         commands, pushes = await pool.get_connection(), await pool.get_connection()
         info = await commands.create_request(b"INFO", b"server", decode=False)
-        run_id = re.findall(r"run_id:(\w+)", str(info))[0]
-        self._note(await self._call("hello", run_id, *self._known, connection=commands))
+        self._run_id = re.findall(r"run_id:(\w+)", str(info))[0]
+        self._note(await self._call(commands, "hello", self._beats, *self._known))
         pushes.send_command(b"SUBSCRIBE", self._beats)
-        self._commands, self._pushes, self._beats_without_push = commands, pushes, 0
-        self._unconfirmed.clear()
-        for topic in self._watched:
-            self.watch(topic)
-        self._changed.unpark_all()
-        return str(run_id)
+        self._commands, self._beats_without_push = commands, 0
+        self._unsent, self._unconfirmed = set(self._watched), 1
+        self._connected.unpark_all()
+        return pushes
 
-    async def _beat(self, run_id: str) -> None:
+    async def _beat(self) -> None:
         try:
             # Either connection can fall silent alone, while others' events keep coming.
             while max(self._beats_without_push, self._beats_without_answer) < _PATIENCE:
                 self._beats_without_push += 1
                 self._beats_without_answer += 1
-                runs = map(_key, self._claimed)
+                runs = map(escaped, self._claimed)
                 with trio.move_on_after(_BEAT) as beat:
-                    await self._call("beat", self._beats, run_id, _RUN_DIED, FAILED, *runs)
+                    await self._call(self._commands, "beat", self._beats, _RUN_DIED, FAILED, *runs)
                 await trio.sleep_until(beat.deadline)
             raise trio.TooSlowError("it stopped answering")
         finally:
-            self._commands = self._pushes = None
+            self._commands = None
             self._listener.on_break()
 
     async def _listen(self, pushes: Any) -> None:
         async with contextlib.aclosing(pushes.push_messages) as messages:
             async for kind, channel, message in messages:
-                topic = unquote(channel.decode().removeprefix(f"{self._channels}topic:"))
-                if kind == b"subscribe" and topic in self._unconfirmed:
-                    self._unconfirmed[topic] -= 1
-                    if not self._unconfirmed[topic]:
-                        del self._unconfirmed[topic]
-                        self._changed.unpark_all()
+                self._beats_without_push = 0
+                if kind == b"subscribe":
+                    self._unconfirmed -= 1
+                    if not self._unconfirmed:
+                        self._work.unpark()
                 elif kind == b"message":
-                    self._beats_without_push = 0
+                    topic = unquote(channel.decode().removeprefix(f"{self._channels}topic:"))
                     id, *rest = message.split(b" ", 2)
                     position = self._note(id)
                     if rest:
@@ -236,9 +195,61 @@ class RedisStore:
         self._known = max(self._known, position)
         return position
 
-    def _send(self, command: bytes, topic: str) -> None:
-        with contextlib.suppress(*_BROKEN):  # Then it is about to be sent on a new connection.
-            self._pushes.send_command(command, f"{self._channels}topic:{_key(topic)}")
+    def _toggle(self, topic: str) -> None:
+        self._watched ^= {topic}
+        self._unsent ^= {topic}  # A change that is undone before it is sent is none.
+        self._work.unpark()
+
+    async def _read(self, topics: Collection[str], start: int | str) -> Page:
+        while True:
+            read = Read(tuple(topics), start)
+            self._reads[read] = None
+            self._work.unpark()
+            try:
+                await read.answered.wait()
+            finally:
+                self._reads.pop(read, None)
+            if isinstance(read.answer, Page):
+                return read.answer
+            logger.warning("reading from Redis failed: %s; trying again", read.answer)
+            await trio.sleep(_BEAT)
+
+    async def _serve_reads(self, commands: Any, pushes: Any) -> None:
+        """A read stays in line until it is answered, so the next connection takes it over."""
+        while True:
+            while not (self._reads or self._unsent):
+                await self._work.park()
+            batch = self._next_batch()
+            # Subscribe first, or an event could fall between the page and the live feed.
+            await self._update_subscriptions(pushes)
+            if batch:
+                arguments = [argument for read in batch for argument in read.arguments()]
+                id, answers = await self._call(
+                    commands, "read", _BATCH_EVENTS, PAGE_SIZE, *arguments
+                )
+                newest = self._note(id)
+                for read, pages in zip(batch, answers, strict=False):
+                    self._reads.pop(read, None)
+                    read.resolve(newest, pages)
+
+    def _next_batch(self) -> list[Read]:
+        batch, topics = [], 0
+        for read in self._reads:
+            batch.append(read)
+            if (topics := topics + len(read.topics)) >= _BATCH_TOPICS:
+                break
+        return batch
+
+    async def _update_subscriptions(self, pushes: Any) -> None:
+        changed, self._unsent = self._unsent, set()
+        joined = changed & self._watched
+        self._unconfirmed += len(joined)
+        for command, topics in (b"SUBSCRIBE", joined), (b"UNSUBSCRIBE", changed - joined):
+            if topics:
+                channels = (f"{self._channels}topic:{escaped(topic)}" for topic in topics)
+                pushes.send_command(command, *channels)
+        while self._unconfirmed:
+            await self._work.park()
 
     async def _write(self, operation: str, *arguments: object) -> Any:
         """Wait a while for a connection, but once sent, never send again."""
@@ -247,44 +258,18 @@ class RedisStore:
             if not (self._commands and self._commands.usable):
                 with trio.fail_after(0 if self._closed else _PATIENCE):
                     while not (self._commands and self._commands.usable):
-                        await self._changed.park()
-            return await self._call(operation, *arguments)
-        except _BROKEN as error:
-            raise self._unavailable(error) from error
+                        await self._connected.park()
+            return await self._call(self._commands, operation, *arguments)
+        except BROKEN as error:
+            raise self._server.unavailable(error) from error
 
-    async def _call(self, operation: str, *arguments: object, connection: Any = None) -> Any:
-        request = (connection or self._commands).create_request
-        arguments = (
-            0,
-            self._keys,
-            operation,
-            self._fresh_epoch,
-            *self._limits,
-            self._channels,
-            *arguments,
-        )
+    async def _call(self, connection: Any, operation: str, *arguments: object) -> Any:
+        common = self._keys, self._channels, self._fresh_epoch, self._run_id, *self._limits
+        arguments = 0, operation, *common, *arguments
+        request = connection.create_request
         try:
             answer = await request(b"EVALSHA", _SCRIPT_HASH, *arguments, decode=False)
         except NoScriptError:
             answer = await request(b"EVAL", _SCRIPT, *arguments, decode=False)
         self._beats_without_answer = 0
         return answer
-
-    def _unavailable(self, error: BaseException) -> HubUnavailable:
-        reason = str(error) or "it did not answer in time"
-        return HubUnavailable(f"Redis at {self._where} failed: {reason}; check that it is up")
-
-
-def _key(topic: str) -> str:
-    """Escaped, so that no name reads as a pattern, a hash tag or a control character."""
-    return quote(topic, safe=":/")
-
-
-def _topic_page(
-    topic: str, epoch: str, found: list[bytes], more: int, floor: bytes, trimmed: int, done: bytes
-) -> TopicPage:
-    entries = [
-        Entry.of(topic, Position(epoch, int(number)), Draft(body, number == done))
-        for number, body in zip(found[::2], found[1::2], strict=True)
-    ]
-    return TopicPage(entries, bool(more), int(floor), bool(trimmed), int(done) or None)

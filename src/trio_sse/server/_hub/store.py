@@ -29,6 +29,11 @@ def new_epoch() -> str:
     return secrets.token_hex(6)
 
 
+def page_limits(topics: int) -> tuple[int, int]:
+    """Return a page's events and bytes. Each topic costs a look, which more events pay off."""
+    return max(PAGE_EVENTS, 24 * topics), max(PAGE_SIZE, 16 * 1024 * topics)
+
+
 class Position(NamedTuple):
     epoch: str
     number: int
