@@ -19,7 +19,7 @@ from trio_sse._http.exchange import exchange_of
 from trio_sse._http.httpcore_details import NAMES
 from trio_sse._wire.httpx_details import response_behind, transports_body
 from trio_sse.server import EventResponse
-from trio_sse.server._hypercorn import HypercornRequest
+from trio_sse.server._hypercorn import HypercornRequest, _warn_once
 from trio_sse.testing import ScriptedServer, Stall
 
 
@@ -79,7 +79,7 @@ async def test_httpcores_http2_connection(make_client):
 
 
 @pytest.mark.parametrize("http2", [False, True])
-async def test_hypercorns_connection_objects(http2):
+async def test_hypercorns_connection_objects(http2, caplog):
     async def app(scope, receive, send):
         if scope["type"] == "http":
             found.append(HypercornRequest.find())
@@ -94,6 +94,9 @@ async def test_hypercorns_connection_objects(http2):
         (request,) = found
         assert request, "the task that runs the application, or its objects, have changed"
         assert (request.graceful_timeout, request.shutdown.is_set()) == (7, False)
+        assert "RESPONSE" in type(request._stream.state).__members__
+        assert (b"content-type", b"text/event-stream") in request._stream.response["headers"]
+        assert "private objects" not in caplog.text
         assert isinstance(request._lock, trio.Lock)
         assert isinstance(request._server.stream, trio.SocketStream)
 
@@ -104,6 +107,23 @@ async def test_hypercorns_connection_objects(http2):
         methods = [buffer.drain, buffer.close, protocol.stream_send, protocol._flush]
         methods += [protocol.connection.reset_stream, protocol.priority.remove_stream]
         assert all(map(callable, [*methods, request._stream.app_send]))
+
+
+async def test_one_warning_says_what_is_lost_on_another_hypercorn(monkeypatch, caplog):
+    async def nothing(send):
+        pass
+
+    _warn_once.cache_clear()
+    monkeypatch.delattr("hypercorn.config.Config.graceful_timeout")
+    async with hypercorn(EventResponse(nothing)) as url, open_client() as client:
+        try:
+            bodies = [(await client.get(url)).text for _ in range(2)]
+        finally:
+            monkeypatch.undo()
+            _warn_once.cache_clear()
+    assert bodies == ["event: done\ndata: {}\n\n"] * 2
+    (warning,) = [record for record in caplog.records if record.name == "trio_sse"]
+    assert "a client that stops reading keeps its connection" in warning.message
 
 
 async def test_coredis_builds_connections_that_hold_memory_streams():

@@ -51,14 +51,21 @@ def require_trio() -> None:
 class Body:
     """Yields the bytes of each write. The time until the next step is that write's."""
 
-    def __init__(self, outbox: Outbox, feed: Feed, ping: float, send_timeout: float) -> None:
+    def __init__(
+        self,
+        outbox: Outbox,
+        feed: Feed,
+        hypercorn: HypercornRequest | None,
+        ping: float,
+        send_timeout: float,
+    ) -> None:
         self.outbox = outbox
         self.scope = trio.CancelScope()
         self.finished = False
         self._feed = feed
         self._ping = ping
         self._send_timeout = send_timeout
-        self.hypercorn = HypercornRequest.find()
+        self.hypercorn = hypercorn
         self._shut_down_at = math.inf
         self._nap = trio.CancelScope()
 
@@ -66,12 +73,14 @@ class Body:
         return self
 
     async def __anext__(self) -> bytes:
-        if self.hypercorn and self.hypercorn.backed_up:
-            await self.hypercorn.drain()
+        hypercorn = self.hypercorn
+        if hypercorn and hypercorn.is_ours() and hypercorn.backed_up:
+            await hypercorn.drain()
         if frames := await self.outbox.take():
             return b"".join(frames)
-        if self.hypercorn:
-            await self.hypercorn.finish()
+        if hypercorn:
+            await (hypercorn.cut() if self.outbox.cut else hypercorn.finish())
+            hypercorn.release()  # Now, as the connection's next request may follow the last write.
         raise StopAsyncIteration
 
     def shut_down_by(self, deadline: float) -> None:
@@ -111,17 +120,28 @@ class Body:
         logger.info("dropped a client that stopped reading")
         self.scope.cancel()
         if self.hypercorn:
-            with trio.CancelScope(shield=True):
-                await self.hypercorn.drop()
+            await self.hypercorn.drop()
+
+
+@contextlib.asynccontextmanager
+async def open_watch(body: Body) -> AsyncIterator[trio.Nursery]:
+    """Keep the body's time during the block, and let a shutdown reach its feed."""
+    _open_bodies.set(bodies := _open_bodies.get(set()))
+    bodies.add(body)
+    try:
+        with body.scope:
+            async with open_hidden_nursery() as nursery:
+                nursery.start_soon(body.watch)
+                yield nursery
+    finally:
+        bodies.discard(body)
+        if body.hypercorn:
+            body.hypercorn.release()
 
 
 @contextlib.asynccontextmanager
 async def open_body(
-    outbox: Outbox,
-    feed: Feed,
-    ping: float,
-    send_timeout: float,
-    wait_hang_up: Callable[[], Awaitable[None]] | None = None,
+    body: Body, feed: Feed, wait_hang_up: Callable[[], Awaitable[None]] | None = None
 ) -> AsyncIterator[Body]:
     """The block writes the body. A hang-up or the send time-out cancels it and the feed."""
 
@@ -134,19 +154,11 @@ async def open_body(
         if not body.finished:  # Servers also report a disconnect when a response is complete.
             body.scope.cancel()
 
-    body, feed_ended = Body(outbox, feed, ping, send_timeout), trio.Event()
-    hypercorn = body.hypercorn
-    _open_bodies.set(bodies := _open_bodies.get(set()))
-    bodies.add(body)
-    try:
-        with body.scope, hypercorn.writing_at_once() if hypercorn else contextlib.nullcontext():
-            async with open_hidden_nursery() as nursery:
-                nursery.start_soon(run_feed)
-                nursery.start_soon(body.watch)
-                if wait_hang_up:
-                    nursery.start_soon(listen, wait_hang_up)
-                yield body
-                outbox.writing = False
-                await feed_ended.wait()
-    finally:
-        bodies.discard(body)
+    feed_ended = trio.Event()
+    async with open_watch(body) as nursery:
+        nursery.start_soon(run_feed)
+        if wait_hang_up:
+            nursery.start_soon(listen, wait_hang_up)
+        yield body
+        body.outbox.writing = False
+        await feed_ended.wait()

@@ -1,9 +1,10 @@
 """Running a user's source so that, whatever it does, at most one `error` and one `done` end it."""
 
+import abc
 import inspect
 import re
 import time
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import trio
@@ -15,6 +16,8 @@ from .._wire.decoders import SseDecoder
 from .._wire.event import Event
 from .._wire.log import logger
 from ._outbox import FULL, Outbox
+from ._relay_source import Relay
+from ._single_use import SPENT, note_use
 
 Item = Event | bytes
 ProducerSource = (
@@ -39,6 +42,12 @@ class Failure(Exception):
 
 
 def check_source(source: object) -> None:
+    if isinstance(source, Relay):
+        raise TypeError(
+            "relay(..., to=...) is a source for EventResponse alone, because it sets the "
+            "response's status and ends the stream as its provider does; for a hub, leave "
+            "out `to`"
+        )
     if not (callable(source) or isinstance(source, AsyncIterable)):
         raise TypeError(
             "the source must be an async function that takes `send`, or an async iterable "
@@ -61,13 +70,7 @@ def as_frames(item: Item) -> bytes:
 class Sender(trio.abc.SendChannel[Item]):
     """The `send` that a producer is given. It takes an `Event`, or whole frames as bytes."""
 
-    def __init__(self, outbox: Outbox, producer: "Producer") -> None:
-        self._outbox = outbox
-        self._producer = producer
-        self._closed = False
-        self._unyielded = 0
-        self._put_at = 0.0
-
+    @abc.abstractmethod
     async def send(self, value: Item) -> None:
         """Queue `value`, blocking while 256 KiB are waiting. A cancelled call sends nothing.
 
@@ -75,6 +78,37 @@ class Sender(trio.abc.SendChannel[Item]):
         tasks only every 32, so that frames which are ready together go out in one write. Raises
         `TypeError` or `ValueError` for what cannot be sent.
         """
+
+    @abc.abstractmethod
+    def send_nowait(self, value: Item) -> None:
+        """Like `send`, but raises `trio.WouldBlock` where that would block."""
+
+    @abc.abstractmethod
+    async def aclose(self) -> None:
+        """Refuse further events, and checkpoint. The stream ends when the producer returns."""
+
+
+class Producer(Sender):
+    """A feed from a user's source, which knows it only as its `Sender`."""
+
+    resumable = False
+
+    def __init__(
+        self, source: ProducerSource, outbox: Outbox, *, done: bool, again: bool = False
+    ) -> None:
+        """`again` says that `source` has been served before."""
+        self._source = source
+        self._outbox = outbox
+        self._owes_done = done
+        self._again = again
+        self._scope = trio.CancelScope()
+        self._closed = False
+        self._is_ending = False  # Whether the source has sent its own error or done.
+        self._sent_error = False
+        self._unyielded = 0
+        self._put_at = 0.0
+
+    async def send(self, value: Item) -> None:
         outbox = self._outbox
         await trio.lowlevel.checkpoint_if_cancelled()
         while outbox.size >= FULL:
@@ -83,7 +117,7 @@ class Sender(trio.abc.SendChannel[Item]):
         self._put(as_frames(value))
         held_up, self._put_at = was_waiting and now - self._put_at > _LONG_TURN, now
         self._unyielded += 1
-        if held_up or self._unyielded >= ITEMS_PER_TURN or self._producer.is_ending:
+        if held_up or self._unyielded >= ITEMS_PER_TURN or self._is_ending:
             self._unyielded = 0
             # See the write through, unless the client has yet to take the one before it.
             give_up_at = now + _LONG_TURN if held_up and not outbox.writing else now
@@ -92,45 +126,20 @@ class Sender(trio.abc.SendChannel[Item]):
                 await trio.lowlevel.cancel_shielded_checkpoint()
 
     def send_nowait(self, value: Item) -> None:
-        """Like `send`, but raises `trio.WouldBlock` where that would block."""
         if self._outbox.size >= FULL:
             raise trio.WouldBlock
         self._put(as_frames(value))
 
     async def aclose(self) -> None:
-        """Refuse further events, and checkpoint. The stream ends when the producer returns."""
         self._closed = True
         await trio.lowlevel.checkpoint()
-
-    def _put(self, data: bytes) -> None:
-        if self._closed:
-            raise trio.ClosedResourceError("this sender was closed")
-        if self._producer.is_ending or _MAY_BE_AN_END.search(data):
-            self._producer.put_checked(data)
-        else:
-            self._outbox.put(data)
-
-
-class Producer:
-    """A feed from a user's source."""
-
-    resumable = False
-
-    def __init__(self, source: ProducerSource, outbox: Outbox, *, done: bool) -> None:
-        self.is_ending = False
-        """Whether the source has sent its own error or done."""
-        self._source = source
-        self._outbox = outbox
-        self._owes_done = done
-        self._scope = trio.CancelScope()
-        self._sent_error = False
 
     async def run(self) -> None:
         """Run the source to its end, and end the outbox. Only cancellation gets out."""
         try:
             result = None
             with self._scope:
-                result = await _run(self._source, Sender(self._outbox, self))
+                result = await self._run_source(self._source)
             if result is None or self._outbox.ended or not self._owes_done:
                 self._end(FAILED if self._sent_error else frames.done({}))
             else:
@@ -148,7 +157,37 @@ class Producer:
             self._fail(SHUTTING_DOWN)
         self._outbox.end()
 
-    def put_checked(self, data: bytes) -> None:
+    async def _run_source(self, source: Any) -> Any:
+        if inspect.isasyncgenfunction(source):
+            return await self._send_all(source(), None, again=False)
+        if not isinstance(source, AsyncIterable):
+            return await source(self)
+        items = aiter(source)
+        again = note_use(items) or (self._again and items is source)
+        if again and hasattr(items, "aclose"):  # It is closed, or another request is reading it.
+            raise RuntimeError(SPENT)
+        again |= self._again and hasattr(source, "aclose")  # New iterator, closed source.
+        return await self._send_all(items, source, again=again)
+
+    async def _send_all(self, items: AsyncIterator[Item], source: object, *, again: bool) -> None:
+        try:
+            async for item in items:
+                await self.send(item)
+        finally:
+            # Not shielded: a generator that yields inside `async with` holds cancel scopes.
+            await close_iteration(items, source)
+        if again and not self._put_at:  # An iterator that starts over would have given something.
+            raise RuntimeError(SPENT)
+
+    def _put(self, data: bytes) -> None:
+        if self._closed:
+            raise trio.ClosedResourceError("this sender was closed")
+        if self._is_ending or _MAY_BE_AN_END.search(data):
+            self._put_checked(data)
+        else:
+            self._outbox.put(data)
+
+    def _put_checked(self, data: bytes) -> None:
         """Queue frames that may be an error or a done, or may come after one."""
         for frame in _FRAME.findall(data):
             name = next((event.event for event in SseDecoder().push_bytes(frame)), None)
@@ -159,10 +198,10 @@ class Producer:
             self._outbox.put(frame)
             if name == "done":
                 self._outbox.end()
-                self.is_ending = True
+                self._is_ending = True
                 self._scope.relative_deadline = _TO_WIND_DOWN
             elif name == "error" and self._owes_done:
-                self._sent_error = self.is_ending = True
+                self._sent_error = self._is_ending = True
 
     def _fail(self, message: str) -> None:
         if not self._sent_error:
@@ -173,21 +212,6 @@ class Producer:
         if self._owes_done:
             self._outbox.put(done)
         self._outbox.end()
-
-
-async def _run(source: Any, sender: Sender) -> Any:
-    if inspect.isasyncgenfunction(source):
-        source = source()
-    elif not isinstance(source, AsyncIterable):
-        return await source(sender)
-    items = aiter(source)
-    try:
-        async for item in items:
-            await sender.send(item)
-    finally:
-        # Not shielded: a generator that yields inside `async with` holds cancel scopes of its own.
-        await close_iteration(items, source)
-    return None
 
 
 def first_leaf(error: BaseException) -> BaseException:

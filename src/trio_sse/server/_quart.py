@@ -1,6 +1,8 @@
 """`EventResponse` as Quart's own response. Quart itself cancels the body on a hang-up."""
 
 import contextlib
+import contextvars
+import math
 from collections.abc import AsyncIterable
 from typing import Any
 
@@ -8,26 +10,36 @@ import quart
 import trio
 from quart.wrappers.response import ResponseBody
 
-from ._body import Feed, require_trio
+from ._body import Body, open_watch, require_trio
+from ._hypercorn import HypercornRequest
 from ._outbox import Outbox
 from ._relay_feed import RelayFeed
-from ._response import Responder, last_event_id_in, with_keep_alive
+from ._responder import Responder, with_keep_alive
 
 
 class _QuartBody(ResponseBody):
-    def __init__(self, responder: Responder, outbox: Outbox, feed: Feed) -> None:
-        self._body = responder.open_body(outbox, feed)
-        self._stack = contextlib.AsyncExitStack()
+    def __init__(self, body: contextlib.AbstractAsyncContextManager[Body], outbox: Outbox) -> None:
+        self._body = body
+        self._outbox = outbox
+        self._context = contextvars.copy_context()
 
     async def __aenter__(self) -> AsyncIterable[bytes]:
-        return await self._stack.enter_async_context(self._body)
+        # Quart has left the request's context. Pushing it again would run the teardowns twice.
+        for variable, value in self._context.items():
+            variable.set(value)
+        return await self._body.__aenter__()
 
     async def __aexit__(self, *exc_info: Any) -> Any:
-        return await self._stack.__aexit__(*exc_info)
+        swallowed = await self._body.__aexit__(*exc_info)
+        if self._outbox.cut and (swallowed or exc_info[0] is None):
+            # Quart ends a body cleanly unless it is cancelled, and logs any exception.
+            _request_nursery().cancel_scope.cancel()
+            await trio.lowlevel.checkpoint()
+        return swallowed
 
 
 def quart_response(responder: Responder) -> quart.Response:
-    require_trio()
+    """This may run in a thread, for a plain `def` route, so it leaves Trio to `attach_body`."""
     scope = quart.request.scope
     headers = with_keep_alive(responder.headers, scope)
     ours = quart.current_app.response_class(b"")
@@ -38,22 +50,32 @@ def quart_response(responder: Responder) -> quart.Response:
     # The status is fixed before the body starts, and a hub needs to await to know it.
     @quart.after_this_request
     async def attach_body(final: Any) -> Any:
-        outbox = Outbox()
-        feed = await responder.open_feed(outbox, last_event_id_in(scope))
-        if feed is None:
-            ours.status_code = 204
-        if feed is None or scope.get("method") == "HEAD" or final is not ours:
+        require_trio()
+        if final is not ours:
             await responder.skip_feed()
-        else:
-            if isinstance(feed, RelayFeed):
-                # A block entered here could not be left in order, as Quart may never open the
-                # body. Quart cancels this task's nursery on a hang-up, and after the response.
-                nursery = trio.lowlevel.current_task().parent_nursery
-                assert nursery
-                feed.start_in(nursery)
-                ours.status_code, changes = await feed.wait_head()
-                ours.headers.update(changes)
-            ours.response = _QuartBody(responder, outbox, feed)
-        return final
+            return final
+        outbox = Outbox()
+        ours.status_code, feed = await responder.prepare(outbox, scope, ours.status_code)
+        if feed is None:
+            return ours
+        hypercorn = HypercornRequest.find()
+        if isinstance(feed, RelayFeed):
+            # The body cannot be entered here, as Quart may never open it and so never leave it.
+            feed.start_in(_request_nursery())
+            async with open_watch(Body(outbox, feed, hypercorn, math.inf, math.inf)):
+                failed, changes = await feed.wait_head()
+            ours.status_code = failed or ours.status_code
+            ours.headers.update(changes)
+        if hypercorn:
+            hypercorn.expect(ours.headers.get("content-type", "").encode())
+        ours.response = _QuartBody(responder.open_body(outbox, feed, hypercorn), outbox)
+        return ours
 
     return ours
+
+
+def _request_nursery() -> trio.Nursery:
+    """Quart cancels this on a hang-up, and after the response."""
+    nursery = trio.lowlevel.current_task().parent_nursery
+    assert nursery
+    return nursery

@@ -12,7 +12,9 @@ from ..llm import Dialect, ReplyStream, Text, Withdrawn
 from ..llm._deltas import summary
 from ..llm._writers import writer_for
 from ._producer import Failure, Sender
-from ._relay_feed import BATCH, Relay
+from ._relay_feed import BATCH
+from ._relay_source import Relay
+from ._single_use import claim
 from ._upstream_errors import WITHDRAWN, report
 
 
@@ -39,6 +41,7 @@ def relay(
         return Relay(reply, writer_for(to), to.decoder().media_type)
 
     async def send_on(send: Sender) -> Any:
+        claim(reply)
         try:
             async with reply as pieces:
                 await _send_text(pieces, send)

@@ -1,9 +1,7 @@
 """The feed behind `relay(to=)`: a reply in a provider's form, after a status that waits for it."""
 
 import time
-from contextlib import AbstractAsyncContextManager
 
-import attrs
 import trio
 
 from .._wire.errors import StreamError
@@ -12,18 +10,11 @@ from ..llm import Reasoning, ReplyStream, Text, ToolCall, Usage, Withdrawn
 from ..llm._writer import Unwritable, Writer, to_json
 from ._outbox import FULL, Outbox
 from ._producer import FIXED_TEXT, SHUTTING_DOWN, Failure, first_leaf
+from ._relay_source import Relay
+from ._single_use import claim
 from ._upstream_errors import WITHDRAWN, report, retry_after, status_for
 
 BATCH = 256  # Pieces that are taken at once.
-
-
-@attrs.frozen
-class Relay:
-    """What `relay(reply, to=...)` returns. Pass it to `EventResponse`."""
-
-    reply: AbstractAsyncContextManager[ReplyStream]
-    writer: type[Writer]
-    media_type: str
 
 
 class RelayFeed:
@@ -34,7 +25,7 @@ class RelayFeed:
         self._outbox = outbox
         self._writer: Writer | None = None
         self._scope = trio.CancelScope()
-        self._status = 200
+        self._status: int | None = None
         self._headers: dict[str, str] = {}
         self._has_head = trio.Event()
         self._ended = trio.Event()
@@ -46,8 +37,8 @@ class RelayFeed:
         self._started = True
         nursery.start_soon(self._relay_reply)
 
-    async def wait_head(self) -> tuple[int, dict[str, str]]:
-        """Return the status, and the headers that replace or add to those of a stream."""
+    async def wait_head(self) -> tuple[int | None, dict[str, str]]:
+        """Return a failure's status, and the headers that replace or add to those of a stream."""
         await self._has_head.wait()
         return self._status, self._headers
 
@@ -65,6 +56,7 @@ class RelayFeed:
 
     async def _relay_reply(self) -> None:
         try:
+            claim(self._relay.reply)
             with self._scope:
                 async with self._relay.reply as pieces:
                     self._outbox.ping = self._relay.writer.ping

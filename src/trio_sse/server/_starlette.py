@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from .._wire.frames import CONTENT_TYPE
-from ._response import Message, Receive, Responder, Send
+from ._responder import Message, Receive, Responder, Send
 
 
 class StarletteResponse(Response):
@@ -17,6 +17,6 @@ class StarletteResponse(Response):
         self._responder = responder
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        await self._responder.serve(scope, receive, send, self.raw_headers)
+        await self._responder.serve(scope, receive, send, self.raw_headers, self.status_code)
         if self.background is not None:
             await self.background()
