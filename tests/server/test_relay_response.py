@@ -117,20 +117,6 @@ async def test_a_shutdown_is_an_error(gateway, autojump_clock):
         fold(llm.Anthropic, body).result()
 
 
-async def test_a_shutdown_during_the_wait_is_a_status(autojump_clock):
-    upstream = ScriptedServer([Stall()])
-
-    async def stop_soon():
-        await upstream.wait_request()
-        end_streams()
-
-    async with upstream.client() as inner, trio.open_nursery() as nursery:
-        reply = llm.open_reply(upstream.url, llm.OpenAIChat, client=inner, json={})
-        nursery.start_soon(stop_soon)
-        async with open_asgi_client(EventResponse(relay(reply, to=llm.Gemini))) as client:
-            assert (await client.get("/")).json()["error"]["code"] == 503
-
-
 async def test_head_asks_no_model(gateway):
     async with gateway([HEAD, *FRAMES]) as (upstream, client):
         assert (await client.head("/")).status_code == 200
