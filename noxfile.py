@@ -43,8 +43,9 @@ def lowest(session):
 
 @nox.session(default=False)
 def soak(session):
-    """Churn streams for ten minutes (or `-- SECONDS`), and look for leaks."""
+    """Load the hub on Redis, then churn streams for ten minutes (or `-- SECONDS`) to find leaks."""
     install(session, "test")
+    session.run("python", "-m", "tests.soak_hub")
     session.run("python", "-W", "error", "-m", "tests.soak", *session.posargs)
 
 

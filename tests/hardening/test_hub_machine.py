@@ -48,11 +48,13 @@ class Subscriber:
 
     def offer(self, entry):
         if entry.topic in self.topics and self.unfinished:
-            name = "message"
+            name, data = "message", str(entry.index)
             if entry.done:
                 self.unfinished.discard(entry.topic)
                 name = "topic-done" if self.unfinished else "done"
-            self.due.append(Event(str(entry.index), name, entry.id))
+            if name == "topic-done":
+                data = f'{{"data":{data},"topic":"{entry.topic}"}}'
+            self.due.append(Event(data, name, entry.id))
 
 
 class Hub(RuleBasedStateMachine):

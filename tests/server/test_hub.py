@@ -1,13 +1,18 @@
 """The hub's contract, on both backends."""
 
+import re
+
+import httpx
 import pytest
 import trio
+import trio.testing
 
 import trio_sse
 from tests.server.hubs import names, publish, take
 from tests.support import data_until_failure, hypercorn, numbered
-from trio_sse import Event, EventTooLarge, SlowConsumer, delta, llm, open_stream
-from trio_sse.server import Failure, TopicFinished, open_hub
+from trio_sse import Event, EventTooLarge, SlowConsumer, comment, delta, llm, open_stream, retry
+from trio_sse.server import Failure, TopicFinished, end_streams, open_hub
+from trio_sse.testing import open_asgi_client
 
 
 async def test_a_new_subscriber_gets_only_new_events_of_its_topics(hub_url):
@@ -257,7 +262,228 @@ async def test_a_shutdown_sends_clients_elsewhere(hub_url):
             open_stream(url, last_event_id=id) as stream,
         ):
             shutdown.set()
-            with trio.move_on_after(2):
+            with trio.move_on_after(0.5):
                 await stream.receive()
             assert stream.statistics().state == "reconnecting"
             assert stream.statistics().events_received == 0
+
+
+async def test_a_client_outlasts_shutdowns_in_a_row(autojump_clock):
+    async def restart_twice():
+        for _ in range(2):
+            while not hub.statistics().subscribers:  # noqa: ASYNC110
+                await trio.sleep(0.01)
+            end_streams()
+            await trio.sleep(0.01)
+            assert not hub.statistics().subscribers
+        await publish(hub, "a", 1)
+
+    async with (
+        open_hub() as hub,
+        open_asgi_client(hub.response("a")) as client,
+        open_stream("http://asgi.test", client=client) as stream,
+        trio.open_nursery() as nursery,
+    ):
+        nursery.start_soon(restart_twice)
+        assert await take(stream, 1) == ["1"]
+
+
+async def test_an_empty_response_ends_at_once_with_an_id_and_a_retry(autojump_clock):
+    async with open_hub() as hub, open_asgi_client(hub.response("a")) as client:
+        (id,) = await publish(hub, "a", 1)
+        async with client.stream("GET", "/", headers={"last-event-id": id}) as response:
+            end_streams()
+            assert await response.aread() == f"id: {id}\n\nretry: 1000\n\n".encode()
+        assert trio.current_time() == 0
+
+
+async def test_a_response_that_has_no_id_to_give_is_cut(redis):
+    async with open_hub(redis.url) as hub, hypercorn(hub.response("a")) as url:
+        redis.kill()
+        async with trio_sse.open_client() as client, client.stream("GET", url) as response:
+            end_streams()
+            with pytest.raises(httpx.TransportError):
+                await response.aread()
+
+
+async def test_a_crowd_shares_its_reads_of_history(redis):
+    def bytes_from_redis():
+        return int(re.search(r"total_net_output_bytes:(\d+)", redis.ask("INFO stats"))[1])
+
+    async def replay(after):
+        async with hub.subscribe("a", last_event_id=ids[after]) as events:
+            assert [(await anext(events)).id for _ in ids[after + 1 :]] == ids[after + 1 :]
+
+    async with open_hub(redis.url) as hub:
+        ids = await publish(hub, "a", *["x" * 100] * 600)
+        before = bytes_from_redis()
+        await replay(0)
+        for_one = bytes_from_redis() - before
+        async with trio.open_nursery() as nursery:
+            for n in range(300):
+                nursery.start_soon(replay, n % 5)
+        assert bytes_from_redis() - before < 20 * for_one
+
+
+async def test_a_publish_does_not_wait_for_a_crowd():
+    async with open_hub() as hub:
+        await hub.publish("a", numbered(0, 10))
+        crowd = [hub.subscribe("a", replay=True) for _ in range(1000)]
+        while not hub.statistics().events_delivered:
+            await hub.publish("b", Event("x"))
+        await hub.publish("b", Event("x"))
+        assert hub.statistics().events_delivered < 1000 * 10 / 2
+        for events in crowd:
+            events.close()
+
+
+async def test_a_backlog_goes_out_in_bounded_writes():
+    async def send(message):
+        await published.wait()
+        writes.append(message.get("body", b""))
+
+    async def publish_all():
+        await trio.testing.wait_all_tasks_blocked()
+        await publish(hub, "a", *data)
+        await hub.finish("a")
+        await trio.testing.wait_all_tasks_blocked()
+        published.set()
+
+    data = [str(n) * size for n, size in enumerate([10, 10**6, 10, 10**5, 10**5, 10**6])]
+    writes, published = [], trio.Event()
+    async with open_hub() as hub, trio.open_nursery() as nursery:
+        nursery.start_soon(publish_all)
+        await hub.response("a")({"type": "http"}, trio.sleep_forever, send)
+    assert max(map(len, writes)) == 128 * 1024
+    events = trio_sse.SseDecoder().push_bytes(b"".join(writes))
+    assert [event.data for event in events] == [*data, "{}"]
+
+
+async def test_a_burst_goes_out_in_one_write(autojump_clock):
+    async def send(message):
+        writes.append(message.get("body", b"").count(b"data: "))
+
+    writes = []
+    async with open_hub() as hub, trio.open_nursery() as nursery:
+        response = hub.response("a", lifetime=2)
+        nursery.start_soon(response, {"type": "http"}, trio.sleep_forever, send)
+        await trio.sleep(1)
+        await publish(hub, "a", *range(100))
+    assert max(writes) == 100
+
+
+async def test_an_event_on_several_topics_comes_once_and_names_a_topic(hub_url):
+    async with open_hub(hub_url) as hub, hub.subscribe("c", "b") as live:
+        id = await hub.publish(["c", "a", "b", "a"], numbered(0, 2))
+        await publish(hub, "c", 2)
+        for events in live, hub.subscribe("c", "b", replay=True):
+            async with events:
+                got = [await events.receive() for _ in range(3)]
+            assert [(e.data, e.topic) for e in got] == [("0", "b"), ("1", "b"), ("2", "c")]
+        async with hub.subscribe("a", latest=True) as events:
+            event = await events.receive()
+        assert (event.id, event.topic) == (id, "a")
+        assert {Event("1", id=id)} == {event} == {got[1]}
+        assert Event("2", id=id) != event
+
+
+async def test_several_topics_are_refused_as_a_whole(hub_url):
+    async with open_hub(hub_url) as hub:
+        await hub.finish("b")
+        with pytest.raises(TopicFinished):
+            await hub.publish(["a", "b"], Event("x"))
+        for topics in [], ["a", ""], ["a", 1], None, [*map(str, range(101))]:
+            with pytest.raises(ValueError, match="topic"):
+                await hub.publish(topics, Event("x"))
+        with pytest.raises(ValueError, match="one topic"):
+            await hub.publish(["a", "c"], trio_sse.done({}))
+        await hub.finish("a")
+        assert await names(hub.subscribe("a", replay=True)) == ["done"]
+
+
+@pytest.mark.parametrize(
+    ("data", "fields"), [('{"n":1}', {"n": 1}), ("[1]", {"data": [1]}), ("no", {"data": "no"})]
+)
+async def test_topic_done_names_its_topic(data, fields):
+    async with open_hub() as hub, hub.subscribe("a", "b") as events:
+        id = await hub.publish("b", Event(data, "done"))
+        event = await events.receive()
+    assert (event.event, event.id, event.topic) == ("topic-done", id, "b")
+    assert event.json() == {**fields, "topic": "b"}
+
+
+async def test_latest_starts_with_each_topics_newest_event(hub_url):
+    async with open_hub(hub_url) as hub:
+        first, _ = await publish(hub, "b", "b1", "b2")
+        await publish(hub, "a", "a1", "a2")
+        await hub.publish("a", comment("not an event") * 300)
+        async with hub.subscribe("a", "b", "empty", latest=True) as events:
+            await publish(hub, "b", "b3")
+            assert await take(events, 3) == ["b2", "a2", "b3"]
+        async with hub.subscribe("a", "b", latest=True, last_event_id=first) as events:
+            assert await take(events, 2) == ["b2", "a1"]
+        async with hub.subscribe("a", latest=True, last_event_id="bad") as events:
+            assert await take(events, 2) == ["gap", "a2"]
+        await hub.finish("a")
+        await hub.finish("b")
+        assert await names(hub.subscribe("a", "b", latest=True)) == ["topic-done", "done"]
+
+
+async def test_the_header_counts_before_the_routes_id(autojump_clock):
+    async with open_hub() as hub:
+        ids = await publish(hub, "a", 1, 2, 3)
+        async with open_asgi_client(hub.response("a", last_event_id=ids[0], lifetime=1)) as client:
+            plain = await client.get("/")
+            resumed = await client.get("/", headers={"last-event-id": ids[1]})
+    assert re.findall("id: (.*)", plain.text) == ids
+    assert re.findall("id: (.*)", resumed.text) == ids[2:]
+
+
+async def test_a_lifetime_makes_the_client_ask_again_and_lose_nothing(autojump_clock):
+    async def app(scope, receive, send):
+        requests.append(scope["type"] == "http")
+        await hub.response("a", latest=True, lifetime=0.5)(scope, receive, send)
+
+    async def publish_slowly():
+        for n in range(1, 4):
+            await trio.sleep(20)
+            await publish(hub, "a", n)
+
+    requests = []
+    async with open_hub() as hub, open_asgi_client(app) as client, trio.open_nursery() as nursery:
+        await publish(hub, "a", 0)
+        nursery.start_soon(publish_slowly)
+        async with open_stream("http://asgi.test", client=client) as stream:
+            assert [(await stream.receive()).data for _ in range(4)] == ["0", "1", "2", "3"]
+        assert sum(requests) > 10
+        with pytest.raises(ValueError, match="lifetime"):
+            hub.response("a", lifetime=0)
+
+
+async def test_comments_and_retries_reach_clients_in_order_but_not_channels(hub_url):
+    async def source(send):
+        await send.send(comment("event: done") + b"retry:7\r\ndata: 1\r\n\r\n")
+
+    async with open_hub(hub_url) as hub, open_asgi_client(hub.response("a", replay=True)) as client:
+        await hub.publish("a", retry(5))
+        await hub.run("a", source)
+        assert re.sub("id: .*\n", "", (await client.get("/")).text) == (
+            "retry: 5000\n\n: event: done\n\nretry:7\n\ndata: 1\n\nevent: done\ndata: {}\n\n"
+        )
+        assert await names(hub.subscribe("a", replay=True)) == ["message", "done"]
+        with pytest.raises(ValueError, match="must hold"):
+            await hub.publish("b", b"id: 1\n\n")
+
+
+async def test_statistics(autojump_clock):
+    async with open_hub() as hub, hub.subscribe("a", "b"), hub.subscribe("a", last_event_id="x"):
+        await hub.publish(["a", "b"], comment("x") + delta("x"))
+        await trio.sleep(1)
+        early = hub.statistics()
+        for _ in range(2):
+            await hub.publish("b", numbered(0, 4096))
+        await trio.sleep(1)
+        late = hub.statistics()
+    assert (early.subscribers, early.gaps, early.subscribers_dropped) == ({"a": 2, "b": 1}, 1, 0)
+    assert (early.events_published, early.events_delivered) == (1, 2)
+    assert (late.subscribers, late.subscribers_dropped) == ({"a": 1}, 1)

@@ -1,0 +1,64 @@
+"""A worker for the hub's soak: python -m tests.soak_hub_worker REDIS_URL SHARED_PORT OWN_PORT"""
+
+import contextlib
+import json
+import re
+import signal
+import sys
+import warnings
+from pathlib import Path
+
+import trio
+from hypercorn import Config
+from hypercorn.trio import serve
+
+from trio_sse import Event
+from trio_sse.server import HubUnavailable, open_hub
+
+HISTORY = 10_000
+
+
+def peak_mebibytes():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+async def main(redis_url, *ports):
+    async def keep_publishing():
+        while True:
+            await trio.sleep(0.05)
+            started = trio.current_time()
+            with contextlib.suppress(HubUnavailable):
+                await hub.publish("probe", Event("x"))
+            publishes.append(trio.current_time() - started)
+
+    async def app(scope, receive, send):
+        if scope.get("path") != "/figures":
+            topics = scope.get("path", "/none")[1:].split(",")
+            replay = scope.get("query_string") == b"replay"
+            return await hub.response(*topics, replay=replay)(scope, receive, send)
+        figures = {
+            "subscribers": sum(hub.statistics().subscribers.values()),
+            "slowest_publish": max(publishes, default=0),
+            "peak": peak_mebibytes(),
+        }
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body", "body": json.dumps(figures).encode()})
+
+    publishes = []
+    config = Config.from_mapping(
+        bind=[f"127.0.0.1:{port}" for port in ports],
+        workers=2,  # With more than one, Hypercorn lets them share a port.
+        backlog=4096,
+        keep_alive_timeout=60,
+        loglevel="WARNING",
+    )
+    with trio.open_signal_receiver(signal.SIGTERM) as signals, trio.move_on_after(600):
+        async with open_hub(redis_url, history=HISTORY) as hub, trio.open_nursery() as nursery:
+            nursery.start_soon(keep_publishing)
+            await serve(app, config, shutdown_trigger=signals.__anext__)
+            nursery.cancel_scope.cancel()
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "The config `workers`")
+    trio.run(main, *sys.argv[1:])
