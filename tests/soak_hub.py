@@ -104,6 +104,8 @@ async def crowd(site):
             nursery.start_soon(site.read, "news?replay", 1000)
     report("seconds until all have caught up", trio.current_time() - started)
     report("slowest publish, ms", 1000 * max(await site.figures("slowest_publish")), 250)
+    unpaused = max(await site.figures("slowest_unpaused"))
+    report("slowest publish without the garbage collector's pauses, ms", 1000 * unpaused)
 
 
 async def slow(site):

@@ -1,10 +1,12 @@
 """A worker for the hub's soak: python -m tests.soak_hub_worker REDIS_URL SHARED_PORT OWN_PORT"""
 
 import contextlib
+import gc
 import json
 import re
 import signal
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -22,14 +24,24 @@ def peak_mebibytes():
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
+class Collections:
+    """Times Python's garbage collector, whose pauses grow with the number of connections."""
+
+    seconds = 0.0
+
+    def __call__(self, phase, info):
+        self.seconds += time.monotonic() * (1 if phase == "stop" else -1)
+
+
 async def main(redis_url, *ports):
     async def keep_publishing():
         while True:
             await trio.sleep(0.05)
-            started = trio.current_time()
+            started, paused = trio.current_time(), collections.seconds
             with contextlib.suppress(HubUnavailable):
                 await hub.publish("probe", Event("x"))
             publishes.append(trio.current_time() - started)
+            unpaused.append(publishes[-1] - (collections.seconds - paused))
 
     async def app(scope, receive, send):
         if scope.get("path") != "/figures":
@@ -39,12 +51,14 @@ async def main(redis_url, *ports):
         figures = {
             "subscribers": sum(hub.statistics().subscribers.values()),
             "slowest_publish": max(publishes, default=0),
+            "slowest_unpaused": max(unpaused, default=0),
             "peak": peak_mebibytes(),
         }
         await send({"type": "http.response.start", "status": 200})
         await send({"type": "http.response.body", "body": json.dumps(figures).encode()})
 
-    publishes = []
+    publishes, unpaused = [], []
+    gc.callbacks.append(collections := Collections())
     config = Config.from_mapping(
         bind=[f"127.0.0.1:{port}" for port in ports],
         workers=2,  # With more than one, Hypercorn lets them share a port.

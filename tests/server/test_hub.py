@@ -306,6 +306,22 @@ async def test_a_response_that_has_no_id_to_give_is_cut(redis):
                 await response.aread()
 
 
+async def test_a_shutdown_does_not_wait_for_a_slow_clients_backlog(autojump_clock):
+    async def send(message):
+        await trio.sleep(0.4)
+        sent.append(message)
+
+    sent = []
+    async with open_hub() as hub, trio.open_nursery() as nursery:
+        nursery.start_soon(hub.response("a"), {"type": "http"}, trio.sleep_forever, send)
+        await trio.sleep(1)
+        await publish(hub, "a", *["x" * 10**6] * 4)
+        await trio.sleep(1)
+        end_streams()
+    assert sum(len(message.get("body", b"")) for message in sent) < 10**6
+    assert sent[-1]["more_body"]
+
+
 async def test_a_crowd_shares_its_reads_of_history(redis):
     def bytes_from_redis():
         return int(re.search(r"total_net_output_bytes:(\d+)", redis.ask("INFO stats"))[1])
