@@ -187,8 +187,8 @@ async def replayed(hub):
 
 
 @pytest.mark.parametrize("times", [1, 10])
-async def test_a_history_of_1000_events(times):
-    async with open_hub() as hub:
+async def test_a_history_of_1000_events(times, hub_url):
+    async with open_hub(hub_url) as hub:
         for _ in range(1000 * times - 1):
             await hub.publish("t", Event("x"))
         await hub.finish("t")
@@ -196,12 +196,12 @@ async def test_a_history_of_1000_events(times):
 
 
 @pytest.mark.parametrize("times", [1, 10])
-async def test_a_run_keeps_16_mib(times):
+async def test_a_run_keeps_16_mib(times, hub_url):
     async def source(send):
         for _ in range(16 * times):
             await send.send(Event("x" * (MIB - 100)))
 
-    async with open_hub(history=1) as hub:
+    async with open_hub(hub_url, history=1) as hub:
         with memory_below(32):
             await hub.run("t", source)
         assert await replayed(hub) == ["gap"] * (times > 1) + ["message"] * 16 + ["done"]
@@ -216,8 +216,8 @@ async def test_a_topic_lives_an_hour(seconds, autojump_clock):
             assert (await events.receive()).event == ("gap" if seconds > 3600 else "message")
 
 
-async def test_a_hubs_sizes_are_in_bytes():
-    async with open_hub() as hub:
+async def test_a_hubs_sizes_are_in_bytes(hub_url):
+    async with open_hub(hub_url) as hub:
         await hub.publish("é" * 256, Event("é" * (MIB // 2)))
         await hub.publish("t", Event(("x" * 57 + "\n") * (MIB // 64)))  # Each `data: ` counts.
         for data in "é" * (MIB // 2 + 1), "é" * 5 * MIB:
@@ -230,12 +230,13 @@ async def test_a_hubs_sizes_are_in_bytes():
 
 @pytest.mark.parametrize(("size", "limit"), [(1, 4096), (64 * KIB, 128)], ids=["events", "bytes"])
 @pytest.mark.parametrize("times", [1, 10])
-async def test_a_backlog_of_4096_events_or_8_mib(size, limit, times):
-    event, count = Event("x" * max(size - 40, 1)), 0
-    async with open_hub(history=1) as hub, hub.subscribe("t") as events:
+async def test_a_backlog_of_4096_events_or_8_mib(size, limit, times, hub_url):
+    frame, count = b"data: %s\n\n" % (b"x" * max(size - 40, 1)), 0
+    at_once = 1 if size > 1 else 64  # Fewer round trips to Redis.
+    async with open_hub(hub_url, history=at_once) as hub, hub.subscribe("t") as events:
         with memory_below(40) if size > 1 else contextlib.nullcontext():
-            for _ in range(limit * times - 1):
-                await hub.publish("t", event)
+            for left in range(limit * times - 1, 0, -at_once):
+                await hub.publish("t", frame * min(left, at_once))
         await hub.finish("t")
         with raises_if(times > 1, trio_sse.SlowConsumer):
             async for _ in events:

@@ -3,6 +3,7 @@ import socket
 import subprocess
 
 import pytest
+import trio
 
 from tests.support import free_port, program, serving
 
@@ -32,6 +33,13 @@ class Redis:
 
     def key_names(self):
         return sorted(self.ask("KEYS *").split()[2::2])
+
+
+async def wait_while(condition):
+    """Redis announces none of what these tests wait for."""
+    with trio.fail_after(15):
+        while condition():  # noqa: ASYNC110
+            await trio.sleep(0.01)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import sys
 import pytest
 import trio
 
-from tests.server.conftest import running
+from tests.server.conftest import running, wait_while
 from tests.server.hubs import names, publish, take
 from tests.support import free_port, serving
 from trio_sse import Event, open_stream
@@ -260,8 +260,7 @@ async def test_a_failover_to_a_replica_that_lagged_is_a_gap(redis, tmp_path_fact
         async with open_hub(redis.url) as hub:
             (first,) = await publish(hub, "a", 1)
             replica.ask(f"REPLICAOF 127.0.0.1 {redis.port}")
-            while "trio_sse:v1:events:a" not in replica.key_names():
-                await trio.sleep(0.02)
+            await wait_while(lambda: "trio_sse:v1:events:a" not in replica.key_names())
             replica.ask("REPLICAOF NO ONE")
             await publish(hub, "a", "lost")
         async with open_hub(replica.url) as hub, hub.subscribe("a", last_event_id=first) as events:

@@ -6,6 +6,7 @@ import traceback
 import pytest
 import trio
 
+from tests.server.conftest import wait_while
 from tests.server.hubs import publish, take
 from tests.support import ROOT, free_port
 from trio_sse import Event
@@ -37,8 +38,9 @@ async def test_volatile_lru_is_a_gap(redis):
     async with open_hub(redis.url) as hub:
         first, _ = await publish(hub, "a", 1, 2)
         redis.ask("CONFIG SET maxmemory-policy volatile-lru maxmemory 1")
-        while any(key.endswith(("topic:a", "events:a")) for key in redis.key_names()):
-            await trio.sleep(0.01)
+        await wait_while(
+            lambda: any(key.endswith(("topic:a", "events:a")) for key in redis.key_names())
+        )
         redis.ask("CONFIG SET maxmemory 0")
         async with hub.subscribe("a", last_event_id=first) as events:
             await publish(hub, "a", 3)
@@ -142,8 +144,9 @@ async def test_a_topic_lives_an_hour_unless_told_otherwise_and_is_then_forgotten
     assert 3500 < int(redis.ask("TTL trio_sse:v1:events:lasting")[1:]) <= 3600
     async with open_hub(redis.url, ttl=0.05) as hub:
         first, _ = await publish(hub, "brief", 1, 2)
-        while "brief" in redis.ask("HKEYS trio_sse:v1:meta\r\nZRANGE trio_sse:v1:topics 0 -1"):
-            await trio.sleep(0.05)
+        await wait_while(
+            lambda: "brief" in redis.ask("HKEYS trio_sse:v1:meta\r\nZRANGE trio_sse:v1:topics 0 -1")
+        )
         async with hub.subscribe("brief", last_event_id=first) as events:
             assert await take(events, 1) == ["gap"]
 

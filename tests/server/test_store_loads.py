@@ -5,6 +5,7 @@ import re
 
 import trio
 
+from tests.server.conftest import wait_while
 from tests.server.hubs import publish, take
 from trio_sse.server import open_hub
 
@@ -28,11 +29,9 @@ async def test_a_crowd_joins_and_recovers_in_few_commands(redis):
         redis.ask("CONFIG RESETSTAT")
         for topic in topics:
             nursery.start_soon(follow, topic)
-        while len(joined) < len(topics):
-            await trio.sleep(0.01)
+        await wait_while(lambda: len(joined) < len(topics))
         redis.ask("CLIENT KILL TYPE pubsub")
-        while ":0\r" in redis.ask("PUBSUB NUMSUB trio_sse:v1:0:topic:0"):
-            await trio.sleep(0.01)
+        await wait_while(lambda: "topic:" not in redis.ask("PUBSUB CHANNELS"))
         assert counted(redis, "cmdstat_subscribe:calls=") < 50
         assert counted(redis, "cmdstat_evalsha:calls=") < 100
         for topic in topics:
@@ -49,7 +48,8 @@ async def fill_100_topics(hub):
 
 async def test_a_replay_of_100_topics_is_in_order(hub_url):
     async with open_hub(hub_url) as hub:
-        async with hub.subscribe(*await fill_100_topics(hub), replay=True) as events:
+        topics = await fill_100_topics(hub)
+        async with hub.subscribe(*topics, replay=True) as events:
             assert list(map(int, await take(events, 12_000))) == list(range(12_000))
 
 
