@@ -33,13 +33,13 @@ def full_speed(url):
 
 
 def paced(url):
-    heading("200 streams of 50 events a second: µs per event", *PEERS)
+    heading("200 streams of 50 events a second: µs per event", *PEERS[:3])
     for label, scheme, moments in PACINGS:
 
         def one(peer, scheme=scheme, moments=moments):
             return measure(cost, peer, slow_streams(url, scheme, moments), 200, 150)
 
-        row(label, medians(one, PEERS))
+        row(label, medians(one, PEERS[:3]))
 
 
 def slow_streams(url, scheme, moments):

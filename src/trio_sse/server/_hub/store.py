@@ -4,16 +4,12 @@ Every event of a hub gets the next number of one sequence, whatever its topic, s
 place in any set of topics. The epoch names that sequence.
 """
 
-import functools
 import re
 import secrets
 from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
 import attrs
-
-from ..._wire.decoders import SseDecoder
-from ..._wire.event import Event
 
 DEFAULT_HISTORY = 1000
 DEFAULT_TTL = 3600
@@ -65,21 +61,6 @@ class Entry:
     @classmethod
     def of(cls, topic: str, position: Position, draft: Draft) -> "Entry":
         return cls(topic, position, draft.frame(position), draft.done)
-
-
-@attrs.define(eq=False)
-class Batch:
-    """Entries in order. All subscribers share its frames and its events."""
-
-    entries: list[Entry]
-
-    @functools.cached_property
-    def frames(self) -> bytes:
-        return b"".join([entry.frame for entry in self.entries])
-
-    @functools.cached_property
-    def events(self) -> list[Event]:
-        return SseDecoder().push_bytes(self.frames)
 
 
 @attrs.frozen
