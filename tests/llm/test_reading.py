@@ -168,12 +168,20 @@ async def test_deltas_with_ids_resume(repeats, ending, autojump_clock):
         ([[numbered(1, "a"), Cut()], [Status(404)]], {"method": "GET"}),
         ([[numbered(1, "a"), Cut()], [numbered(1, "z"), done({})]], {"method": "GET"}),
         ([[b"id: 1\n\n", delta("a"), Cut()], [delta("a"), done({})]], {"method": "GET"}),
+        ([[numbered(1, "a"), Cut()], [numbered(1, "z"), done({})]], {"reconnect": True}),
     ],
-    ids=["no id", "a POST", "gone", "started over", "perhaps a repeat"],
+    ids=["no id", "a POST", "gone", "started over", "perhaps a repeat", "asked again"],
 )
 async def test_deltas_that_cannot_be_resumed_are_truncated(scripts, options, autojump_clock):
     _, error = await stream(llm.Deltas, *scripts, **options)
     assert (type(error), error.reply.text) == (llm.Truncated, "a")
+
+
+async def test_a_second_run_that_differs_late_is_not_joined_on(autojump_clock):
+    first = [numbered(n, "a") for n in range(200)]
+    second = [*first[:140], *(numbered(n, "b") for n in range(140, 210)), done({})]
+    _, error = await stream(llm.Deltas, [*first, Cut()], second, method="GET")
+    assert (type(error), error.reply.text) == (llm.Truncated, "a" * 200)
 
 
 async def test_timings_are_the_servers_and_not_the_consumers(autojump_clock):

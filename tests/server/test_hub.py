@@ -418,7 +418,13 @@ async def test_several_topics_are_refused_as_a_whole(hub_url):
 
 
 @pytest.mark.parametrize(
-    ("data", "fields"), [('{"n":1}', {"n": 1}), ("[1]", {"data": [1]}), ("no", {"data": "no"})]
+    ("data", "fields"),
+    [
+        ('{"n":1}', {"n": 1}),
+        ('{"topic":1}', {"data": {"topic": 1}}),
+        ("[1]", {"data": [1]}),
+        ("no", {"data": "no"}),
+    ],
 )
 async def test_topic_done_names_its_topic(data, fields):
     async with open_hub() as hub, hub.subscribe("a", "b") as events:
@@ -503,3 +509,11 @@ async def test_statistics(autojump_clock):
     assert (early.subscribers, early.gaps, early.subscribers_dropped) == ({"a": 2, "b": 1}, 1, 0)
     assert (early.events_published, early.events_delivered) == (1, 2)
     assert (late.subscribers, late.subscribers_dropped) == ({"a": 1}, 1)
+
+
+async def test_a_publish_right_after_subscribing_does_not_overtake_it(hub_url):
+    async with open_hub(hub_url, history=2) as hub:
+        for topic in map(str, range(10)):
+            async with hub.subscribe(topic) as events:
+                await hub.publish(topic, numbered(0, 5))
+                assert [(await events.receive()).data for _ in range(5)] == list("01234")

@@ -252,6 +252,8 @@ class Resume(Rules):
         self, event: Event, response: _Response, recall: Recall, from_the_start: bool
     ) -> list[Event]:
         keeps_the_id, is_behind = event.id == response.repeated_id, not recall.caught_up
+        if (from_the_start or (response.started_over and is_behind)) and self._is_fixed(event):
+            return self._give_up(response, "with other content")
         in_a_replay = response.started_over and is_behind and not keeps_the_id
         if from_the_start or (in_a_replay and hash(event.id) in self._history.first_ids):
             if self._cautious:
@@ -268,6 +270,10 @@ class Resume(Rules):
         else:
             response.phase, response.recall, response.repeated_id = _LIVE, None, None
         return self._new(event, response)
+
+    def _is_fixed(self, event: Event) -> bool:
+        """For a subclass: whether a replay from the start must never bring such an event anew."""
+        return False
 
     def _new(self, event: Event, response: _Response) -> list[Event]:
         self._last, response.has_news = event, True

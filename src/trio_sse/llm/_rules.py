@@ -75,9 +75,12 @@ class ResumedReply(Resume):
             return Verdict(verdict.events, end.cut)
         return verdict
 
+    def _is_fixed(self, event: Event) -> bool:
+        return event.event in ("delta", "reasoning")
+
     def _certain(self, events: list[Event]) -> list[Event]:
         for position, event in enumerate(events):
-            if event.redelivered and event.event in ("delta", "reasoning"):
+            if event.redelivered and self._is_fixed(event):
                 self._is_in_doubt = self.hang_up = True
                 return events[:position]
         return events

@@ -42,7 +42,7 @@ def as_topic_done(entry: Entry) -> Entry:
     (done,) = SseDecoder().push_bytes(entry.frame)
     try:
         data = json.loads(done.data)
-        fields = data if isinstance(data, dict) else {"data": data}
+        fields = data if isinstance(data, dict) and "topic" not in data else {"data": data}
         frame = frames.event("topic-done", {**fields, "topic": entry.topic})
     except (ValueError, RecursionError):
         frame = frames.event("topic-done", {"data": done.data, "topic": entry.topic})

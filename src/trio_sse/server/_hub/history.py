@@ -94,12 +94,13 @@ class Shelf:
     async def read(self, question: Question) -> tuple[Read, bool]:
         """Return an answer, and whether the store was asked for it after this call began."""
         asked = self._begun
-        async with self._turns:
-            while not (read := self._find(question, asked)):
-                if question not in self._under_way:
+        while True:
+            async with self._turns:
+                if read := self._find(question, asked):
+                    return read, read.serial > asked
+                if (under_way := self._under_way.get(question)) is None:
                     return await self._fetch(question), True
-                await self._under_way[question].wait()
-            return read, read.serial > asked
+            await under_way.wait()  # Without a turn, or one stuck read could hold them all.
 
     def _find(self, question: Question, asked: int) -> Read | None:
         oldest = trio.current_time() - _SHELF_LIFE

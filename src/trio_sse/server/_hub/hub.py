@@ -169,6 +169,7 @@ class Hub:
         It starts after `last_event_id`, with an event named `gap` first if the history cannot
         vouch for that. Without an id it gets only new events; before them `replay` adds all that
         are kept, and `latest` each topic's newest. Raises `ValueError` for no topic or over 100.
+        Events count as new from when the `async with` has been entered.
         """
         interest = Interest(_distinct(topics), last_event_id or "", replay, latest)
         self._check_open()

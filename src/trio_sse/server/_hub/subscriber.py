@@ -73,6 +73,7 @@ class Subscriber:
     ) -> None:
         self.topics = interest.topics
         self.located = trio.Event()
+        """Set once it is live, so that no publish can overtake it, or has history to hand over."""
         self._dispatcher = dispatcher
         self._history = history
         self._counts = counts
@@ -133,10 +134,10 @@ class Subscriber:
                     self.end(None)
                 if self._state is State.LOCATING:
                     self._state = State.BEHIND
-                    self.located.set()
                     self._put_latest()
                 while not self.ended:
                     await self._catch_up()
+                    self.located.set()
                     await self._broken.park()
         finally:  # Cancelling the hub's block gets here before the hub is closed.
             self.end(trio.ClosedResourceError("the hub was closed"))
@@ -194,6 +195,7 @@ class Subscriber:
                     continue
                 self._take(read)
                 if not read.is_last or self._sink.full:
+                    self.located.set()  # The consumer must start, to make room.
                     await self._sink.wait_drained()
                 elif is_current and unbroken and not self.ended:
                     self._state = State.LIVE
