@@ -54,12 +54,14 @@ async def load(port, pid, replies, tokens):
         reply = await llm.collect(url, llm.OpenAIChat, client=client, json=REQUEST)
         assert reply.text == "".join(WORDS[n % 10] for n in range(tokens))
 
+    # Each reply starts as it arrives, as a gateway may not open all its connections at once.
     async with trio_sse.open_client(headers={"authorization": f"Bearer {KEY}"}) as client:
-        for _ in "warming up", "measuring":
+        for count in 1, replies:  # The first warms up.
             start = cpu_seconds(pid)
-            async with trio.open_nursery() as nursery:
-                for _ in range(replies):
-                    nursery.start_soon(ask)
+            with trio.fail_after(120):
+                async with trio.open_nursery() as nursery:
+                    for _ in range(count):
+                        nursery.start_soon(ask)
         return (cpu_seconds(pid) - start) / replies / tokens * 1e6
 
 
@@ -77,7 +79,7 @@ def gateways(url):
             "200 at 50 a second",
             200,
             100,
-            url("paced", shape=shape, count=100, rate=50, streams=200),
+            url("paced", shape=shape, count=100, rate=50, streams=1),
         ),
         ("one at full speed", 1, 5000, url("flood", shape=shape, count=5000)),
     ]:
