@@ -43,10 +43,10 @@ def lowest(session):
 
 @nox.session(default=False)
 def soak(session):
-    """Load the hub on Redis, then churn streams for ten minutes (or `-- SECONDS`) to find leaks."""
+    """Churn streams for ten minutes (or `-- SECONDS`) to find leaks, then load the hub on Redis."""
     install(session, "test")
-    session.run("python", "-m", "tests.soak_hub")
     session.run("python", "-W", "error", "-m", "tests.soak", *session.posargs)
+    session.run("python", "-m", "tests.soak_hub")
 
 
 @nox.session(default=False)
