@@ -35,6 +35,8 @@ nav:
       - reconnection.md
       - many-streams.md
       - llm.md
+      - fallback.md
+      - gateway.md
       - serving.md
       - hub.md
       - deployment.md
