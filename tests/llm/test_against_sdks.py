@@ -54,7 +54,10 @@ def test_openai_chat(name):
         theirs = without_nulls(stream.get_final_completion().choices[0].message.to_dict())
     for call in theirs.get("tool_calls", []):
         del call["index"]
-    assert without_nulls(message) == {key: value for key, value in theirs.items() if value}
+    expected = {key: value for key, value in theirs.items() if value}
+    if "tool_calls" not in expected:  # The SDK has a null here, which the API would refuse.
+        expected.setdefault("content", "")
+    assert without_nulls(message) == expected
 
 
 @pytest.mark.parametrize("name", recordings("openai_responses"))

@@ -352,3 +352,10 @@ def test_a_chunk_amid_plain_text_is_read_in_full(odd):
     usual, watched = fold(llm.OpenAIChat, body), fold(Watched, body)
     assert (outcome(usual), usual.so_far()) == (outcome(watched), watched.so_far())
     assert seen[:3] == [plain] * 3
+
+
+@pytest.mark.parametrize(
+    "chunk", [chat("stop"), chat("content_filter"), chat("stop", refusal="no")]
+)
+def test_a_chat_message_with_no_text_can_be_sent_back(chunk):
+    assert fold(llm.OpenAIChat, sse(chunk)).result().message["content"] == ""

@@ -97,7 +97,8 @@ class OpenAIChat(Dialect):
                 self.finish(reason)
 
     def message(self, reply: Reply) -> dict[str, Any]:
-        content: Any = reply.text or (None if reply.tool_calls or reply.refusal else "")
+        # The API takes a null only beside tool calls.
+        content: Any = reply.text or (None if reply.tool_calls else "")
         if self._thinking_is_content:
             content = [
                 {"type": "thinking", "thinking": [{"type": "text", "text": reply.reasoning}]}
