@@ -26,6 +26,7 @@ def run_origin():
         os.environ["BENCH_CA"] = f"{folder}/ca.pem"
         command = [sys.executable, "-m", "tests.bench.origin", os.environ["BENCH_CA"]]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as origin:
+            pin(origin.pid, -1)
             bases = json.loads(origin.stdout.readline())
 
             def url(route, scheme="http", **options):
@@ -34,6 +35,12 @@ def run_origin():
                 return f"{bases[scheme]}/{route}/{urlencode(options)}"
 
             yield url
+
+
+def pin(pid, core):
+    """Two processes that wake each other may or may not share a core, which moves costs by half."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(pid, {sorted(os.sched_getaffinity(0))[core]})
 
 
 def measure(function, *args):
@@ -71,6 +78,7 @@ def number(value):
 
 
 if __name__ == "__main__":
+    pin(0, 0)
     module, name, arguments = sys.argv[1:]
     function = getattr(importlib.import_module(module), name)
     if inspect.iscoroutinefunction(function):

@@ -106,6 +106,15 @@ def test_an_index_that_counts_the_chunks(first, rest, end):
     assert read(llm.OpenAIChat, *chunks, *end).text == "abc"
 
 
+def test_an_index_that_counts_chunks_which_all_have_a_finish_reason():
+    chunks = (
+        choice(0, "a", "stop", role="assistant"),
+        choice(1, "b", "stop"),
+        choice(2, "c", "stop"),
+    )
+    assert read(llm.OpenAIChat, *chunks, "[DONE]").text == "abc"
+
+
 def test_a_gemini_index_that_counts_the_chunks():
     last = gemini({"text": "b"}, index=1, finishReason="STOP")
     assert read(llm.Gemini, gemini({"text": "a"}), last).text == "ab"

@@ -51,7 +51,7 @@ class _SavedRules(Rules):
         self._file = file
         self._has_events = False
 
-    def screen(self, events: list[Event]) -> list[Event]:
+    def screen(self, events: list[Event], size: int) -> list[Event]:
         self._has_events = True
         return events
 

@@ -19,8 +19,9 @@ Step = Callable[[], bool]
 """Reads what has arrived, and returns whether to be called again. It never raises."""
 
 _READABLE = getattr(select, "EPOLLIN", selectors.EVENT_READ)
-_INTERVAL = 0.001  # Between two looks, under load.
+_INTERVAL = 0.002  # Between two looks, under load.
 _WINDOW = 0.01  # Over which the load is measured.
+_BUSY = 1000  # Sockets a second that are a load.
 
 _current = trio.lowlevel.RunVar["Poller | None"]("trio_sse poller", default=None)
 
@@ -52,7 +53,7 @@ class Poller:
         # A mock clock may stand still.
         self._may_rest = not hasattr(trio.lowlevel.current_clock(), "jump")
         self._under_load = False
-        self._window_start = trio.current_time()
+        self._window_start = self._looked_at = trio.current_time()
         self._woken_by: set[tuple[int, int]] = set()
 
     @trio.lowlevel.enable_ki_protection
@@ -90,9 +91,12 @@ class Poller:
             with self._leading:
                 while True:
                     await trio.lowlevel.wait_readable(self._selector.fileno())
+                    due = trio.current_time()
                     while self._look() and self._under_load:
                         # As a network card spaces its interrupts: a turn then serves many events.
-                        await _rest()
+                        # Trio rounds a sleep up to a millisecond, which the next one makes good.
+                        due = max(due + _INTERVAL, self._looked_at)
+                        await _rest_until(due)
         finally:
             self._leader = None
 
@@ -103,9 +107,9 @@ class Poller:
             if fd in steps and not steps[fd]():
                 self.recall(fd)
         woken_by.update(ready)
-        now = trio.current_time()
+        self._looked_at = now = trio.current_time()
         if (elapsed := now - self._window_start) >= _WINDOW:
-            busy = len(woken_by) > elapsed / _INTERVAL
+            busy = len(woken_by) > elapsed * _BUSY
             self._under_load = busy and self._may_rest
             self._window_start = now
             woken_by.clear()
@@ -122,14 +126,14 @@ class Poller:
             self._selector.close()
 
 
-async def _rest() -> None:
-    """`trio.sleep(_INTERVAL)`, without the cost of raising and catching `Cancelled`."""
+async def _rest_until(deadline: float) -> None:
+    """`trio.sleep_until`, without the cost of raising and catching `Cancelled`."""
 
     def wake(raise_cancel: object) -> Abort:
         reschedule(task)
         return Abort.FAILED
 
     task = current_task()
-    with trio.CancelScope(deadline=trio.current_time() + _INTERVAL):
+    with trio.CancelScope(deadline=deadline):
         await wait_task_rescheduled(wake)
     await trio.lowlevel.checkpoint_if_cancelled()

@@ -13,12 +13,10 @@ from .checks import REDIRECTED_FROM, bad_status
 from .client import Client
 from .errors import ConnectFailed, connect_failed, describe, is_kind
 from .exchange import NO_BODY
+from .head import Field
 from .redaction import install_filters, sending
 from .source import Source
 from .stock import send_guarded
-
-Field = tuple[bytes, bytes]
-
 
 # All that a request keeps when it is redirected to another origin, besides our own headers.
 _BODY_HEADERS = {b"host", b"content-type", b"content-length", b"transfer-encoding"}

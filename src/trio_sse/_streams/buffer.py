@@ -3,10 +3,11 @@
 import math
 import sys
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from functools import partial
 from typing import Generic, TypeVar
 
+import outcome
 import trio
 from trio.lowlevel import (
     Abort,
@@ -26,6 +27,22 @@ DEFAULT_BUFFER = 1024
 MAX_BUFFER_SIZE = 8 * 1024 * 1024
 READY_SIZE = 64 * 1024  # Small batches are joined up to this many bytes.
 ITEMS_PER_TURN = 32
+
+
+class _Woken(outcome.Outcome[None]):
+    """One result for all wake-ups. Making a new one is a twentieth of a slow event's cost."""
+
+    def unwrap(self) -> None:
+        pass
+
+    def send(self, gen: Generator[T, None, object]) -> T:
+        return gen.send(None)
+
+    async def asend(self, agen: AsyncGenerator[T, None]) -> T:
+        return await agen.asend(None)
+
+
+_WOKEN = _Woken()
 
 
 def weigh(events: list[Event]) -> int:
@@ -77,22 +94,24 @@ class Buffer(Generic[T]):
     def put(self, items: list[T], size: int) -> None:
         """Add `items`, which take `size` bytes."""
         ready = self.ready
-        if not ready:
-            self.size -= self._ready_size
-            self._ready_size = 0
-        if self._queued or self._ready_size >= READY_SIZE:
+        if not (ready or self._queued):
+            ready += items
+            self.size = self._ready_size = size
+        elif self._queued or self._ready_size >= READY_SIZE:
             if self._send is None:
                 self._send, self._receive = trio.open_memory_channel[tuple[list[T], int]](math.inf)
             self._send.send_nowait((items, size))
             self._queued += len(items)
+            self.size += size
+            self._release_taken()
         else:
-            ready.extend(items)
+            ready += items
             self._ready_size += size
-        self.size += size
+            self.size += size
         self.full = len(ready) + self._queued >= self._capacity or self.size >= MAX_BUFFER_SIZE
         self.low_water = sys.maxsize
-        while self._waiting:
-            reschedule(self._waiting.pop())
+        if self._waiting:
+            self.wake()
 
     def end(self, ending: Ending) -> None:
         self.ending = ending
@@ -112,7 +131,7 @@ class Buffer(Generic[T]):
     @trio.lowlevel.enable_ki_protection
     def wake(self) -> None:
         while self._waiting:
-            reschedule(self._waiting.pop())
+            reschedule(self._waiting.pop(), _WOKEN)
 
     # The receiver's side.
 
@@ -200,8 +219,7 @@ class Buffer(Generic[T]):
         return Abort.SUCCEEDED
 
     def _unqueue(self, wanted: int) -> None:
-        if not self.ready:
-            self._release(self._ready_size)
+        self._release_taken()
         while self._queued and (len(self.ready) < wanted or self._ready_size < READY_SIZE):
             items, size = self._receive.receive_nowait()
             self.ready.extend(items)
@@ -213,9 +231,12 @@ class Buffer(Generic[T]):
         self.size -= size
         self._ready_size -= size
 
-    def _check_for_room(self) -> None:
+    def _release_taken(self) -> None:
         if not self.ready:
             self._release(self._ready_size)
+
+    def _check_for_room(self) -> None:
+        self._release_taken()
         if self.full and len(self) < self._capacity and self.size < MAX_BUFFER_SIZE:
             self.full = False
             self.on_room()

@@ -3,10 +3,13 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter
+from operator import attrgetter
 
 from .._wire.event import Event
 
 FIRST, LAST = 128, 1024
+
+_id_of, _content_of = attrgetter("id"), attrgetter("event", "data")
 
 
 class History:
@@ -29,7 +32,21 @@ class History:
     def add(self, events: list[Event], carried: bool = False) -> None:
         """Remember new events. Their id is `carried` if an earlier response set it."""
         whole, contents = self.events, self.contents
-        if (room := FIRST - len(whole)) > 0 or not self.first_ids:
+        if any(map(_id_of, events)):
+            self._add_with_ids(events, carried)
+        else:  # The same, with no loop in Python.
+            contents.extend(map(hash, map(_content_of, events)))
+            self.with_last_id += len(events)
+            self.last_id = "" if carried else self.last_id
+            self.opening += 0 if self.first_ids else len(events)
+        if len(whole) > FIRST + LAST:
+            self.forgotten += len(whole) - FIRST - LAST
+            del whole[FIRST:-LAST]
+        if len(contents) > FIRST + LAST:
+            del contents[FIRST:-LAST]
+
+    def _add_with_ids(self, events: list[Event], carried: bool) -> None:
+        if (room := FIRST - len(self.events)) > 0 or not self.first_ids:
             for event in events:
                 if event.id and not carried:
                     self.first_ids.append(hash(event.id))
@@ -37,21 +54,15 @@ class History:
                         break
                 elif not self.first_ids:
                     self.opening += 1
+        self.events.extend(map(hash, filter(_id_of, events)))
         last_id, count = events[0].id if carried else self.last_id, self.with_last_id
         for event in events:
-            if id := event.id:
-                whole.append(hash(event))
-            if id == last_id or not id:
-                contents.append(hash((event.event, event.data)))
+            if (id := event.id) == last_id or not id:
+                self.contents.append(hash(_content_of(event)))
                 count += 1
             else:
                 last_id, count = id, 1
         self.last_id, self.with_last_id = last_id, count
-        if len(whole) > FIRST + LAST:
-            self.forgotten += len(whole) - FIRST - LAST
-            del whole[FIRST:-LAST]
-        if len(contents) > FIRST + LAST:
-            del contents[FIRST:-LAST]
 
     def add_doubt(self, event: Event) -> None:
         self.doubts.append(hash(event))
@@ -153,4 +164,4 @@ class Recall:
 
 
 def _content(event: Event) -> int:
-    return hash((event.event, event.data))
+    return hash(_content_of(event))

@@ -140,7 +140,7 @@ class Reader:
         self._unweighed += size
         if events := decoder.push_bytes(chunk):
             size, self._unweighed = self._unweighed, 0
-            if events := rules.screen(events):
+            if events := rules.screen(events, size):
                 self.events_received += len(events)
                 self._last_event_at = self._clock.current_time()
                 # Far more bytes than one read were a large event, or else mostly pings.

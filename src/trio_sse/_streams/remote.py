@@ -29,10 +29,6 @@ class RemoteUpstream(Upstream):
     def __init__(
         self, source: Source, client: httpx.AsyncClient | None, rules: Rules | None = None
     ) -> None:
-        """Only an LLM reply brings its own `rules`."""
-        self._is_reply = rules is not None
-        if self._is_reply and (source.cursor or source.resume or source.allow_json):
-            raise ValueError("cursor, resume and allow_json do not apply to an LLM reply")
         super().__init__(rules or Resume(source, trio.current_time), None)
         self._framing = source.decoder() if source.decoder else None  # `decoder` may wrap it.
         self._request = source  # The latest.
@@ -68,9 +64,6 @@ class RemoteUpstream(Upstream):
             f"{describe(self._request.url)} sent nothing for {seconds:g} s; "
             "if it is only quiet, raise idle_timeout or have it send pings"
         )
-
-    def find_cut(self) -> StreamError | None:
-        return None if self._is_reply else super().find_cut()  # A reply's grammar tells.
 
     def describe_end(self, cut: StreamError | None, seconds: float, is_empty: bool) -> ResponseEnd:
         assert self.response
@@ -118,7 +111,7 @@ class RemoteUpstream(Upstream):
         source = self.source
         if source.cursor:
             return CursorTracker(decoder, source.cursor)
-        if self._is_reply or type(decoder) in _OUR_DECODERS:
+        if type(decoder) in _OUR_DECODERS:
             return decoder
         may_resume = source.resume or source.reconnect or isinstance(decoder, SseDecoder)
         return IdTracker(decoder) if may_resume else decoder

@@ -39,8 +39,7 @@ from .history import FIRST, LAST, History, Recall
 from .rules import ResponseEnd, Rules, Verdict
 
 _REMEMBERED = FIRST + LAST
-_HASHED_TOGETHER = 16
-_SMALL = 1024  # Characters in a read.
+_HASHED_TOGETHER = 4096  # Bytes.
 _TO_CATCH_UP = 2.0  # Seconds.
 _A_LONG_POLL = 1.0  # Seconds.
 _SETTLED = 30.0  # Seconds connected that count as progress.
@@ -91,6 +90,7 @@ class Resume(Rules):
         self._may_reconnect = bool(source.reconnect) or (self._cautious and is_safe)
         self._resume_from = self._saved_id = source.last_event_id
         self._recent: list[Event] = []  # New, and not yet in the history.
+        self._recent_size = 0
         self._response: _Response | None = None
         self._last: Event | None = None
         self._unterminated: Event | None = None  # Delivered if nothing new follows it.
@@ -119,15 +119,14 @@ class Resume(Rules):
         may_hold = self._cautious and not self._is_feed
         self._response = _Response(_LIVE if fresh else Phase.BEFORE_ID, may_hold)
 
-    def screen(self, events: list[Event]) -> list[Event]:
+    def screen(self, events: list[Event], size: int) -> list[Event]:
         response = self._response
         assert response
         if response.phase is _LIVE:
             # A slow stream's small events are hashed many at a time, which costs a quarter.
-            recent = self._recent
-            recent += events
-            size = len(events[0].data) if len(events) == 1 else weigh(events[:_HASHED_TOGETHER])
-            if len(recent) >= _HASHED_TOGETHER or size > _SMALL:
+            self._recent += events
+            self._recent_size += size
+            if self._recent_size >= _HASHED_TOGETHER:
                 self._remember(response)
             return events
 
@@ -137,7 +136,7 @@ class Resume(Rules):
             if response.phase is Phase.BEFORE_ID and (type(event.id) is _Carried or not event.id):
                 passed += self._before_id(replace(event, id=str(event.id)), response, recall)
             elif response.phase is _LIVE:
-                return passed + self.screen(events[position:])
+                return passed + self.screen(events[position:], size)
             elif not self.hang_up:
                 passed += self._with_id(event, response, recall)
         return passed
@@ -186,8 +185,8 @@ class Resume(Rules):
         return self._finish(last)
 
     def _remember(self, response: _Response, is_final: bool = False) -> None:
-        events = self._recent
-        self._recent, self._last, response.has_news = [], events[-1], True
+        events, self._recent, self._recent_size = self._recent, [], 0
+        self._last, response.has_news = events[-1], True
         if is_final or not self._may_reconnect:
             return
         history = self._history

@@ -54,8 +54,8 @@ class Rules:
         """Get ready for a response."""
         self.decoder = decoder
 
-    def screen(self, events: list[Event]) -> list[Event]:
-        """Take the events of one read, and return those to deliver now."""
+    def screen(self, events: list[Event], size: int) -> list[Event]:
+        """Take the events of one read of `size` bytes, and return those to deliver now."""
         return events
 
     def expire(self) -> list[Event]:

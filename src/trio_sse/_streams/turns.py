@@ -11,17 +11,19 @@ from .._wire.event import Event
 from .._wire.reader import CONTINUE, STOP, Flow
 from .buffer import ITEMS_PER_TURN, MAX_BUFFER_SIZE, READY_SIZE, Buffer
 from .errors import Ending
-from .reader import Reader
+from .reader import SMALL_READ, Reader
 from .upstream import Upstream
 
 K = TypeVar("K")
 
-_ALLOWANCE = 4096  # Bytes that a stream may hold whatever the others do: a quiet one never waits.
 _EVENT_OVERHEAD = 128
 
 
 class StreamBuffer(Buffer[Event], Generic[K]):
-    """One stream's sink, and its events that wait for their turn."""
+    """One stream's sink, and its events that wait for their turn.
+
+    It may hold `SMALL_READ` bytes whatever the others do, so a quiet stream never waits.
+    """
 
     def __init__(self, key: K, upstream: Upstream, merged: "MergedBuffer[K]") -> None:
         super().__init__()
@@ -37,7 +39,7 @@ class StreamBuffer(Buffer[Event], Generic[K]):
         if self.closed:
             return STOP
         merged, size = self._merged, size + _EVENT_OVERHEAD * len(events)
-        if size > _ALLOWANCE or merged.size >= READY_SIZE or merged.turns or merged.finished:
+        if size > SMALL_READ or merged.size >= READY_SIZE or merged.turns or merged.finished:
             self.put(events, size)
             merged.give_a_turn(self, size)
         elif len(events) == 1:  # Nobody is waiting for a turn, so a small read need not.
@@ -47,7 +49,7 @@ class StreamBuffer(Buffer[Event], Generic[K]):
         return CONTINUE
 
     def has_room(self, size: int) -> bool:
-        if self.size + size <= _ALLOWANCE:
+        if self.size + size <= SMALL_READ:
             self._has_budget = False
             return True
         return not self.size and (self._has_budget or self._merged.has_budget())
@@ -57,7 +59,7 @@ class StreamBuffer(Buffer[Event], Generic[K]):
         if self.size:
             self.drained = trio.Event()
             await self.drained.wait()
-        if size > _ALLOWANCE:
+        if size > SMALL_READ:
             await self._merged.wait_for_budget()
             self._has_budget = True
 
@@ -110,7 +112,7 @@ class MergedBuffer(Buffer[tuple[K, Event]]):
     def refill(self, wanted: int = 1) -> bool:
         ready = self.ready
         if not ready:
-            self._release(self._ready_size)
+            self._release_taken()
             self._gathered = 0
             while self.finished and not ready:
                 self._on_finished(self.finished.popitem(last=False)[0])

@@ -130,11 +130,9 @@ class SseDecoder(Decoder):
 
     def parse(self, text: str) -> list[Event]:
         if len(text) < _SHORTEST_RUN:
-            line, _, rest = text.partition("\n")
+            line, _, rest = text.partition("\n")  # A slow stream's usual read is one data line.
             if rest == "\n" and line[:6] == "data: " and self._is_between_blocks:
-                return [
-                    Event(line[6:], "message", self.last_event_id)
-                ]  # A slow stream's usual read.
+                return [Event(line[6:], "message", self.last_event_id)]
             lines = text.split("\n")
         else:
             lines = _split_long(text)

@@ -3,9 +3,10 @@
 A few servers send one choice whose index counts the chunks: 0, 1, 2 and so on. Several choices
 can begin the same way, so such chunks are held until the stream shows which it is:
 
-- There are several once a chunk has two, choice 0 finishes, or the index does not go up.
-- There is one if choice 0 began with a role and the next index has none, if the index passes
-  the most choices that an API allows, or if the stream ends with no sign of several.
+- There are several once a chunk has two, or the index does not go up.
+- There is one if choice 0 began with a role and the next index has none.
+- Failing that, there are several once choice 0 finishes; and there is one if the index passes the
+  most choices that an API allows, or if the stream ends with no sign of several.
 """
 
 import enum

@@ -132,7 +132,7 @@ class OpenAIChat(Dialect):
 
     def _sort(self, choice: dict[str, Any], *, is_alone: bool, payload: dict[str, Any]) -> None:
         continues = self._had_role and not (choice.get("delta") or {}).get("role")
-        has_rival = self.complete or not is_alone
+        has_rival = not is_alone or (self.complete and not continues)
         for ours in self._choice.sort(choice, has_rival=has_rival, continues=continues):
             self._take_choice(ours, payload)
 

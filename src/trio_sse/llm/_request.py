@@ -23,6 +23,7 @@ from .._streams.fanout import Fanout
 from .._streams.reader import Reader
 from .._streams.remote import RemoteUpstream
 from .._streams.rules import Rules
+from .._wire.decoders import Decoder
 from .._wire.errors import StreamError
 from .._wire.event import Event
 from .._wire.reader import STOP, Flow, absorb_each
@@ -78,6 +79,17 @@ class _ReplySink:
 
 
 class _ReplyUpstream(RemoteUpstream):
+    def __init__(self, source: Source, client: httpx.AsyncClient | None, rules: Rules) -> None:
+        if source.cursor or source.resume or source.allow_json:
+            raise ValueError("cursor, resume and allow_json do not apply to an LLM reply")
+        super().__init__(source, client, rules)
+
+    def find_cut(self) -> None:
+        """A reply's grammar tells whether it is whole."""
+
+    def _with_ids(self, decoder: Decoder) -> Decoder:
+        return decoder
+
     def _is_transient(self, error: StreamError) -> bool:
         if isinstance(error, BadStatus) and error.headers.get("x-should-retry") in _ADVICE:
             return _ADVICE[error.headers["x-should-retry"]]

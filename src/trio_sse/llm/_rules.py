@@ -39,7 +39,7 @@ class OneResponse(Rules):
         super().begin(decoder)
         decoder.reset()
 
-    def screen(self, events: list[Event]) -> list[Event]:
+    def screen(self, events: list[Event], size: int) -> list[Event]:
         self._has_events = True
         return events
 
@@ -58,9 +58,9 @@ class ResumedReply(Resume):
     _has_events = False
     _is_in_doubt = False
 
-    def screen(self, events: list[Event]) -> list[Event]:
+    def screen(self, events: list[Event], size: int) -> list[Event]:
         self._has_events = True
-        return self._certain(super().screen(events))
+        return self._certain(super().screen(events, size))
 
     def expire(self) -> list[Event]:
         return self._certain(super().expire())

@@ -25,8 +25,7 @@ class _Backlog(Buffer[HubEvent]):
     def refill(self, wanted: int = 1) -> bool:
         if self._room:
             self._room.unpark()
-        if not self.ready:
-            self._release(self._ready_size)
+        self._release_taken()
         return super().refill(wanted)
 
     async def wait_half_empty(self) -> None:
