@@ -26,8 +26,8 @@ PUBLIC = {
         Text Timings ToolCall ToolCallDelta Truncated Usage Withdrawn collect open_first open_reply
     """,
     "trio_sse.server": """
-        EventResponse Failure Hub HubEvent HubStatistics HubSubscription HubUnavailable Sender
-        TopicFinished end_streams open_hub relay
+        EventResponse Failure Hub HubEvent HubStatistics HubSubscription HubUnavailable Request
+        Response Sender TopicFinished end_streams open_hub relay serve
     """,
     "trio_sse.testing": """
         Cut Raw Request ScriptedServer Split Stall Status body_of every_split fake_reply

@@ -2,12 +2,13 @@
 
 import argparse
 import collections
-import contextlib
+import functools
 
 import attrs
 import trio
 
-from .. import Event, Flow, Subscription, delta, done, headers, open_client, open_stream
+from .. import Event, Flow, Subscription, delta, open_client, open_stream
+from ..server import EventResponse, Request, Sender, serve
 
 _TEXT = """
 One task reads this answer from a real socket and hands each event to every consumer.
@@ -27,27 +28,19 @@ class _Origin:
     closed_at: float = 0.0
     closed: trio.Event = attrs.Factory(trio.Event)
 
-    async def serve(self, stream: trio.SocketStream) -> None:
-        await stream.receive_some()
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._answer, stream)
-            with contextlib.suppress(trio.BrokenResourceError):
-                while await stream.receive_some():
-                    pass
-            self.closed_at = trio.current_time()
-            nursery.cancel_scope.cancel()
-        self.closed.set()
+    async def route(self, request: Request) -> EventResponse:
+        return EventResponse(self._answer)
 
-    async def _answer(self, stream: trio.SocketStream) -> None:
-        fields = "".join(f"{name}: {value}\r\n" for name, value in headers("1.0").items())
-        with contextlib.suppress(trio.BrokenResourceError):
-            await stream.send_all(f"HTTP/1.0 200 OK\r\n{fields}\r\n".encode())
+    async def _answer(self, send: Sender) -> dict[str, str]:
+        try:
             for word in _ANSWER:
-                await stream.send_all(delta(f"{word} "))
+                await send.send(delta(f"{word} "))
                 self.words_sent += 1
                 await trio.sleep(0.05)
-            await stream.send_all(done({"finish_reason": "stop"}))
-            await stream.send_eof()
+            return {"finish_reason": "stop"}
+        finally:  # A hang-up cancels the producer.
+            self.closed_at = trio.current_time()
+            self.closed.set()
 
 
 @attrs.define
@@ -71,9 +64,7 @@ async def _read_words(events: Subscription, count: int, show: bool, hang_ups: li
 async def _demo() -> None:
     origin, counter, hang_ups = _Origin(), _Counter(), list[float]()
     async with trio.open_nursery() as servers, open_client(trust_env=False) as client:
-        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-        await servers.start(trio.serve_listeners, origin.serve, listeners)
-        url = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}/answer"
+        url = await servers.start(functools.partial(serve, origin.route, port=0))
         print(f"Reading {url} with three consumers. The live view:\n\n  ", end="")
 
         async with open_stream(url, client=client) as stream:

@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import socket
+import struct
 from collections.abc import Awaitable
 
 import trio
@@ -30,6 +31,11 @@ def enable_keepalive(sock: socket.socket) -> None:
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option in _KEEPALIVE:
         sock.setsockopt(*option)
+
+
+def reset_on_close(sock: socket.socket | trio.socket.SocketType) -> None:
+    with contextlib.suppress(OSError):
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
 class Connection(abc.ABC):

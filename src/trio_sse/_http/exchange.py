@@ -11,7 +11,7 @@ from .._wire.httpx_details import is_the_clients_wrapper
 from .body import Consume, receive_some, timed_out, within
 from .connection import READ_SIZE, Connection
 from .errors import ConnectionLost, connection_lost, describe
-from .http11 import ResponseParser
+from .http11 import LAST_CHUNK, ResponseParser, chunk
 
 _BROKEN = OSError, trio.ClosedResourceError
 _FITS_A_BUFFER = 4096  # A request this small cannot block, so it needs no time-out.
@@ -117,8 +117,8 @@ class Exchange(httpx.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            while chunk := await receive_some(self.feed):
-                yield chunk
+            while part := await receive_some(self.feed):
+                yield part
         except ConnectionLost as lost:
             raise lost.__cause__ or lost from None
         finally:
@@ -148,9 +148,9 @@ class Exchange(httpx.AsyncByteStream):
                 elif self._read_timeout is not None:
                     self._read_at = trio.current_time()
             if body and self._consume:
-                chunk = b"".join(body)
+                data = b"".join(body)
                 body.clear()
-                if not self._consume(chunk):
+                if not self._consume(data):
                     self._consume = None
                     return False
         except BaseException as error:  # It belongs to this stream, whichever task runs the step.
@@ -199,15 +199,13 @@ class Exchange(httpx.AsyncByteStream):
                 owed -= len(part)
                 if not chunked and owed < 0:
                     break
-                if chunked and part:
-                    part = b"%x\r\n%b\r\n" % (len(part), part)
-                await self._send(head + part, timeout)
+                await self._send(head + (chunk(part) if chunked else part), timeout)
                 head = b""
         finally:
             await close_source(parts)
         if not chunked and owed:
             raise httpx.LocalProtocolError("the body's length differs from its Content-Length")
-        await self._send(head + b"0\r\n\r\n" if chunked else head, timeout)
+        await self._send(head + LAST_CHUNK if chunked else head, timeout)
 
     async def _send(self, data: bytes, timeout: float | None) -> None:
         # In steps, so that the time-out bounds a stall and not the whole upload.

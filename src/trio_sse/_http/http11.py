@@ -1,4 +1,4 @@
-"""HTTP/1.1 without I/O: a request's head, and a parser for one response."""
+"""HTTP/1.1 without I/O: writing heads and chunks, and a parser for one response."""
 
 import re
 
@@ -12,6 +12,8 @@ MAX_HEAD_SIZE = 128 * 1024
 """The most that may arrive between two bytes of body: headers, 1xx responses, trailers."""
 
 _HEAD_TOO_LARGE = f"the response's headers are larger than {MAX_HEAD_SIZE:,} bytes"
+
+LAST_CHUNK = b"0\r\n\r\n"
 
 TOKEN = re.compile(rb"[-!#$%&'*+.^_`|~0-9a-zA-Z]+")
 NOT_IN_A_VALUE = re.compile(rb"[\0\r\n]")
@@ -38,6 +40,16 @@ def request_head(request: httpx.Request) -> bytes:
     if NOT_IN_A_VALUE.search(b"".join(values)):
         raise httpx.LocalProtocolError("a header's value holds a line break or a NUL")
     return b"\r\n".join([b"%b %b HTTP/1.1" % (method, target), *map(b": ".join, fields), b"\r\n"])
+
+
+def response_head(status: int, fields: list[Field]) -> bytes:
+    line = f"HTTP/1.1 {status:d} {httpx.codes.get_reason_phrase(status)}".encode()
+    return b"\r\n".join([line, *map(b": ".join, fields), b"\r\n"])
+
+
+def chunk(data: bytes) -> bytes:
+    """An empty chunk would end the body, so no data gives no chunk."""
+    return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
 
 
 class ResponseParser:

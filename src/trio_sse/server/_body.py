@@ -58,7 +58,9 @@ class Body:
         hypercorn: HypercornRequest | None,
         ping: float,
         send_timeout: float,
+        poll_hang_up: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
+        """`poll_hang_up` returns when the client has gone, and may be cancelled at any time."""
         self.outbox = outbox
         self.scope = trio.CancelScope()
         self.finished = False
@@ -68,6 +70,7 @@ class Body:
         self.hypercorn = hypercorn
         self._shut_down_at = math.inf
         self._nap = trio.CancelScope()
+        self._poll_hang_up = poll_hang_up
 
     def __aiter__(self) -> Self:
         return self
@@ -114,7 +117,16 @@ class Body:
             ping_at = (now if outbox.writing else outbox.taken_at) + self._ping
             wake_at = min(give_up_at, ping_at, math.inf if told_feed else self._shut_down_at)
             with trio.move_on_at(wake_at) as self._nap:
+                if self._poll_hang_up:
+                    await self._poll_hang_up()
+                    return self.hang_up()
                 await (hypercorn.shutdown.wait() if hypercorn else trio.sleep_forever())
+
+    def hang_up(self) -> None:
+        # Servers also report a disconnect when a response is complete, and clients leave at `done`.
+        outbox = self.outbox
+        if not (self.finished or (outbox.ended and not (outbox.frames or outbox.writing))):
+            self.scope.cancel()
 
     async def _drop(self) -> None:
         logger.info("dropped a client that stopped reading")
@@ -151,8 +163,7 @@ async def open_body(
 
     async def listen(wait: Callable[[], Awaitable[None]]) -> None:
         await wait()
-        if not body.finished:  # Servers also report a disconnect when a response is complete.
-            body.scope.cancel()
+        body.hang_up()
 
     feed_ended = trio.Event()
     async with open_watch(body) as nursery:

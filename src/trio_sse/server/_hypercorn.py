@@ -12,13 +12,13 @@ import contextlib
 import functools
 import os
 import socket
-import struct
 import sys
 from operator import attrgetter
 from typing import Any
 
 import trio
 
+from .._http.connection import reset_on_close
 from .._wire.log import logger
 
 _MAX_BUFFERED = 256 * 1024
@@ -189,8 +189,7 @@ class HypercornRequest:
                     protocol.priority.remove_stream(stream_id)
                 await self._stream.app_send(None)  # As when a handler returns.
                 return
-        with contextlib.suppress(OSError):
-            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        reset_on_close(self._socket)
         self._socket.close()
 
 

@@ -1,14 +1,18 @@
 """Frames on their way out. The writer takes those that are ready together, up to a bound."""
 
+from collections.abc import Callable
+
 import trio
 
 FULL = 256 * 1024  # Bytes at which a producer waits.
 MAX_WRITE = 128 * 1024  # Subscribers share their frames, but a server copies what it writes.
+_A_BURST = 0.0002  # Seconds. Frames that follow a write this closely wait for the writer's turn.
 
 
 class Outbox:
     __slots__ = (
         "_arrival",
+        "_clock",
         "_counts",
         "_room",
         "_taken",
@@ -19,6 +23,7 @@ class Outbox:
         "ping",
         "size",
         "taken_at",
+        "write_now",
         "writing",
     )
 
@@ -30,7 +35,10 @@ class Outbox:
         self.cut = False  # Whether the response is to be broken off, and not ended cleanly.
         self.writing = False
         self.ping = b": ping\n\n"  # What is put in when the stream is idle, unless it is empty.
-        self.taken_at = trio.current_time()
+        self.write_now: Callable[[bytes], bool] | None = None
+        """Spares the writer a turn. If it returns False, the writer must send what it has kept."""
+        self._clock = trio.lowlevel.current_clock()
+        self.taken_at = self._clock.current_time()
         self._counts: list[int] = []  # The events in each element of `frames`.
         self._taken = 0  # Bytes of the first element that have gone.
         self._arrival = trio.lowlevel.ParkingLot()
@@ -40,6 +48,16 @@ class Outbox:
         if self.ended:
             return
         if not self.frames:
+            if (
+                self.write_now
+                and not self.writing
+                and len(frames) <= MAX_WRITE
+                and (now := self._clock.current_time()) > self.taken_at + _A_BURST
+            ):
+                self.taken_at = now
+                if self.write_now(frames):
+                    return
+                frames, count = b"", 0
             self._arrival.unpark()
         self.frames.append(frames)
         self._counts.append(count)
@@ -72,7 +90,7 @@ class Outbox:
             self.clear()
         else:
             frames = self._take_part(limit)
-        self.writing, self.taken_at = True, trio.current_time()
+        self.writing, self.taken_at = True, self._clock.current_time()
         if self._room:
             self._room.unpark_all()
         return frames

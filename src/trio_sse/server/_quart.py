@@ -55,7 +55,9 @@ def quart_response(responder: Responder) -> quart.Response:
             await responder.skip_feed()
             return final
         outbox = Outbox()
-        ours.status_code, feed = await responder.prepare(outbox, scope, ours.status_code)
+        ours.status_code, feed = await responder.prepare(
+            outbox, quart.request.method, scope["headers"], ours.status_code
+        )
         if feed is None:
             return ours
         hypercorn = HypercornRequest.find()

@@ -1,8 +1,8 @@
-"""Answering one ASGI request: what every kind of response and every adapter shares."""
+"""Answering one request: what every kind of response, every adapter and the listener share."""
 
 import abc
 import math
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NoReturn
 
@@ -55,12 +55,13 @@ class Responder(abc.ABC):
         """Release what a feed would have used, as there will be no body."""
 
     async def prepare(
-        self, outbox: Outbox, scope: Mapping[str, Any], status: int
+        self, outbox: Outbox, method: str, fields: Iterable[tuple[bytes, bytes]], status: int
     ) -> tuple[int, Feed | None]:
         """Return the status of a request, and its feed unless it gets no body."""
-        method, feed = scope.get("method"), None
+        feed = None
         if method != "OPTIONS":
-            feed = await self.open_feed(outbox, _last_event_id_in(scope))
+            ids = (value for name, value in fields if name.lower() == b"last-event-id")
+            feed = await self.open_feed(outbox, next(ids, b"").decode("latin-1"))
         if feed is None:
             status = 204
         if method == "HEAD" or status in (204, 304):
@@ -74,8 +75,9 @@ class Responder(abc.ABC):
         feed: Feed,
         hypercorn: HypercornRequest | None,
         wait_hang_up: Callable[[], Awaitable[None]] | None = None,
+        poll_hang_up: Callable[[], Awaitable[None]] | None = None,
     ) -> AbstractAsyncContextManager[Body]:
-        body = Body(outbox, feed, hypercorn, self._ping, self._send_timeout)
+        body = Body(outbox, feed, hypercorn, self._ping, self._send_timeout, poll_hang_up)
         return open_body(body, feed, wait_hang_up)
 
     async def serve(
@@ -92,16 +94,16 @@ class Responder(abc.ABC):
                 await send({"type": f"lifespan.{stage}.complete"})
             return None
         outbox = Outbox()
-        status, feed = await self.prepare(outbox, scope, status)
+        status, feed = await self.prepare(
+            outbox, scope.get("method", ""), scope.get("headers", ()), status
+        )
         headers = with_keep_alive(headers, scope)
         if feed is None:
             await send({"type": "http.response.start", "status": status, "headers": headers})
             return await send({"type": "http.response.body", "body": b"", "more_body": False})
         hypercorn = HypercornRequest.find()
         async with self.open_body(outbox, feed, hypercorn, wait_hang_up) as body:
-            if isinstance(feed, RelayFeed):
-                failed, changes = await feed.wait_head()
-                status, headers = failed or status, replace_headers(headers, changes)
+            status, headers = await settle_head(feed, status, headers)
             if hypercorn:
                 headers = hypercorn.sign(headers)
             try:
@@ -115,14 +117,17 @@ class Responder(abc.ABC):
                 body.scope.cancel()
 
 
+async def settle_head(feed: Feed, status: int, headers: RawHeaders) -> tuple[int, RawHeaders]:
+    """A relay's status and headers are known only once its upstream has answered."""
+    if not isinstance(feed, RelayFeed):
+        return status, headers
+    failed, changes = await feed.wait_head()
+    return failed or status, replace_headers(headers, changes)
+
+
 def replace_headers(headers: RawHeaders, changes: Mapping[str, str]) -> RawHeaders:
     new = {name.encode(): value.encode() for name, value in changes.items()}
     return [*(field for field in headers if field[0] not in new), *new.items()]
-
-
-def _last_event_id_in(scope: Mapping[str, Any]) -> str:
-    values = (value for name, value in scope.get("headers", ()) if name.lower() == b"last-event-id")
-    return str(next(values, b"").decode("latin-1"))
 
 
 def with_keep_alive(headers: RawHeaders, scope: Mapping[str, Any]) -> RawHeaders:

@@ -69,6 +69,10 @@ class EventResponse:
         raise TypeError(NEEDS_STARLETTE)
 
 
+def responder_of(response: EventResponse) -> Responder:
+    return response._responder
+
+
 class _SourceResponder(Responder):
     def __init__(self, source: ProducerSource, done: bool, *settings: Any) -> None:
         super().__init__(*settings)

@@ -8,6 +8,7 @@ import attrs
 import httpx
 import trio
 
+from .._http.http11 import LAST_CHUNK, chunk, response_head
 from .._wire.event import Event
 from .._wire.frames import CONTENT_TYPE, encode
 
@@ -80,7 +81,7 @@ async def play(script: Script, stream: trio.abc.SendStream, on_end: Callable[[],
             await stream.send_all(data)
     on_end()
     if framed:
-        await stream.send_all(b"0\r\n\r\n")
+        await stream.send_all(LAST_CHUNK)
     return framed
 
 
@@ -101,11 +102,9 @@ def _head(status: Status) -> bytes:
     if status.code not in (204, 304):
         headers["transfer-encoding"] = "chunked"
     headers.update(httpx.Headers(status.headers, encoding="utf-8"))
-    lines = [f"HTTP/1.1 {status.code} {httpx.codes.get_reason_phrase(status.code)}".encode()]
-    lines += [b"%b: %b" % field for field in headers.raw]
-    if any(b"\r" in line or b"\n" in line for line in lines):
+    if any(byte in name + value for name, value in headers.raw for byte in b"\r\n"):
         raise ValueError("a header cannot hold a line break; use Raw to send a broken response")
-    return b"\r\n".join([*lines, b"\r\n"])
+    return response_head(status.code, headers.raw)
 
 
 def _as_bytes(step: object) -> bytes:
@@ -119,5 +118,4 @@ def _as_bytes(step: object) -> bytes:
 
 
 def _chunk(step: Event | bytes | str) -> bytes:
-    data = _as_bytes(step)
-    return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
+    return chunk(_as_bytes(step))

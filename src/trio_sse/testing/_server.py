@@ -9,12 +9,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import attrs
-import httptools
 import httpx
 import trio
 
+from .._http.acceptor import accept_forever, listen
 from .._http.client import open_client
 from .._http.errors import describe
+from .._http.request_parser import BadRequest, RawRequest, RequestParser
 from .._streams.nursery import open_hidden_nursery
 from ._memory import MemoryTransport, ServerEnd
 from ._script import Script, Step, play
@@ -76,16 +77,17 @@ class ScriptedServer:
         self, port: int = 0, *, host: str = "127.0.0.1", ssl_context: ssl.SSLContext | None = None
     ) -> AsyncIterator[str]:
         """Serve on a port, for any client, and yield the URL. Leaving closes every connection."""
-        tcp = await trio.open_tcp_listeners(port, host=host)
-        port = tcp[0].socket.getsockname()[1]
-        listeners: list[trio.abc.Listener[Any]] = [
-            trio.SSLListener(listener, ssl_context) if ssl_context else listener for listener in tcp
-        ]
-        scheme = "https" if ssl_context else "http"
-        self.url = str(httpx.URL(scheme=scheme, host=host, port=port, path="/"))
+
+        def take(sock: socket.socket) -> None:
+            stream: trio.abc.Stream = trio.SocketStream(trio.socket.from_stdlib_socket(sock))
+            if ssl_context:
+                stream = trio.SSLStream(stream, ssl_context, server_side=True)
+            nursery.start_soon(self._serve, stream)
+
+        listeners, self.url = await listen(host, port, "https" if ssl_context else "http")
         async with self._open_nursery() as nursery:
             for listener in listeners:
-                nursery.start_soon(self._accept, listener, nursery)
+                nursery.start_soon(accept_forever, listener, take)
             yield self.url
 
     @contextlib.contextmanager
@@ -139,16 +141,9 @@ class ScriptedServer:
             await self._changed.park()
         return self.requests[index]
 
-    async def _accept(self, listener: trio.abc.Listener[Any], nursery: trio.Nursery) -> None:
-        async with listener:
-            while True:
-                nursery.start_soon(self._serve, await listener.accept())
-
     async def _serve(self, stream: trio.abc.Stream) -> None:
         connection, self._connections = self._connections, self._connections + 1
-        parser = _RequestParser(
-            connection, "https" if isinstance(stream, trio.SSLStream) else "http"
-        )
+        parser, scheme = RequestParser(), "https" if isinstance(stream, trio.SSLStream) else "http"
         playing: list[Request] = []
 
         async def respond(request: Request, script: Script) -> None:
@@ -160,10 +155,11 @@ class ScriptedServer:
         hung_up = False
         try:
             async with open_hidden_nursery() as nursery:
-                with contextlib.suppress(trio.BrokenResourceError, httptools.HttpParserError):
+                with contextlib.suppress(trio.BrokenResourceError, BadRequest):
                     async for data in stream:
-                        for request in parser.feed(bytes(data)):
-                            playing.append(request)
+                        parser.unparsed += data
+                        while raw := parser.next_request():
+                            playing.append(request := _as_request(raw, scheme, connection))
                             nursery.start_soon(respond, request, self._script_for(request))
             hung_up = True
         except Exception as error:
@@ -208,37 +204,9 @@ def _client_has_closed(stream: Any) -> bool:
     return True
 
 
-class _RequestParser:
-    def __init__(self, connection: int, scheme: str) -> None:
-        self._connection = connection
-        self._scheme = scheme
-        self._parser = httptools.HttpRequestParser(self)
-        self._complete: list[Request] = []
-
-    def feed(self, data: bytes) -> list[Request]:
-        self._parser.feed_data(data)
-        complete, self._complete = self._complete, []
-        return complete
-
-    def on_message_begin(self) -> None:
-        self._target = b""
-        self._headers: list[tuple[bytes, bytes]] = []
-        self._body: list[bytes] = []
-
-    def on_url(self, part: bytes) -> None:
-        self._target += part
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name, value))
-
-    def on_body(self, part: bytes) -> None:
-        self._body.append(part)
-
-    def on_message_complete(self) -> None:
-        headers, target = httpx.Headers(self._headers), self._target.decode("latin-1")
-        if target.startswith("/"):  # Otherwise the client takes us for a proxy.
-            target = f"{self._scheme}://{headers.get('host', 'localhost')}{target}"
-        method, body = self._parser.get_method().decode(), b"".join(self._body)
-        self._complete.append(
-            Request(method, httpx.URL(target), headers, body, trio.current_time(), self._connection)
-        )
+def _as_request(raw: RawRequest, scheme: str, connection: int) -> Request:
+    headers, target = httpx.Headers(raw.fields), raw.target.decode("latin-1")
+    if target.startswith("/"):  # Otherwise the client takes us for a proxy.
+        target = f"{scheme}://{headers.get('host', 'localhost')}{target}"
+    url, body = httpx.URL(target), bytes(raw.body)
+    return Request(raw.method, url, headers, body, trio.current_time(), connection)

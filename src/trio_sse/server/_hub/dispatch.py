@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import time
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -11,6 +12,8 @@ from .batch import Batch
 from .store import PAGE_EVENTS, PAGE_SIZE, Entry, Position, Store
 
 _LONGEST_BURST = 0.005
+_LONGEST_TURN = 0.001
+_BETWEEN_LOOKS = 32  # Deliveries between two looks at the clock.
 
 
 class Recipient(Protocol):
@@ -39,7 +42,9 @@ class Dispatcher:
         self._burst: list[Entry] = []
         self._burst_size = 0
         self._heard_up_to: Position | None = None
+        self._broadcast: Iterator[None] = iter(())  # Each step serves some more subscribers.
         self._first_entry = trio.lowlevel.ParkingLot()
+        self._room = trio.lowlevel.ParkingLot()
 
     @contextlib.contextmanager
     def registered(self, subscriber: Recipient) -> Iterator[None]:
@@ -69,8 +74,14 @@ class Dispatcher:
             self._first_entry.unpark()
             self._burst.append(entry)
             self._burst_size += len(entry.frame)
-            if len(self._burst) >= PAGE_EVENTS or self._burst_size >= PAGE_SIZE:
-                self._flush()
+
+    @property
+    def full(self) -> bool:
+        return len(self._burst) >= PAGE_EVENTS or self._burst_size >= PAGE_SIZE
+
+    async def wait_for_room(self) -> None:
+        while self.full:
+            await self._room.park()
 
     def on_progress(self, position: Position) -> None:
         self._heard_up_to = position
@@ -93,18 +104,36 @@ class Dispatcher:
                 await self._first_entry.park()
             # A burst lasts for as long as each turn of the scheduler adds to it.
             count, deadline = -1, trio.current_time() + _LONGEST_BURST
-            while count < len(self._burst) and trio.current_time() < deadline:
+            while count < len(self._burst) and not self.full and trio.current_time() < deadline:
                 count = len(self._burst)
                 await trio.lowlevel.checkpoint()
                 await trio.lowlevel.checkpoint()
-            self._flush()
+            self._broadcast = self._deliver(self._take_burst())
+            yield_at = time.perf_counter() + _LONGEST_TURN
+            for _ in self._broadcast:
+                if time.perf_counter() >= yield_at:
+                    await trio.lowlevel.checkpoint()
+                    yield_at = time.perf_counter() + _LONGEST_TURN
+            await trio.lowlevel.checkpoint()
 
     def _everyone(self) -> set[Recipient]:
         return set().union(*self._subscribers.values())
 
     def _flush(self) -> None:
+        """Deliver everything at once, the rest of a broadcast first."""
+        for _ in itertools.chain(self._broadcast, self._deliver(self._take_burst())):
+            pass
+
+    def _take_burst(self) -> list[Entry]:
         burst, self._burst, self._burst_size = self._burst, [], 0
+        self._room.unpark_all()
+        return burst
+
+    def _deliver(self, burst: list[Entry]) -> Iterator[None]:
         for (topic, _), entries in itertools.groupby(burst, lambda e: (e.topic, e.position.epoch)):
-            batch = Batch(list(entries))
-            for subscriber in self._subscribers.get(topic, ()):
-                subscriber.deliver(batch)
+            # Whoever joins after this reads these entries from the history.
+            batch, subscribers = Batch(list(entries)), list(self._subscribers.get(topic, ()))
+            for start in range(0, len(subscribers), _BETWEEN_LOOKS):
+                for subscriber in subscribers[start : start + _BETWEEN_LOOKS]:
+                    subscriber.deliver(batch)
+                yield

@@ -60,6 +60,7 @@ class MemoryStore:
         self, topics: tuple[str, ...], drafts: list[Draft], *, keep_all: bool
     ) -> Position:
         await trio.lowlevel.checkpoint()
+        await self._listener.wait_for_room()
         for topic in topics:
             if self._done(topic):
                 raise TopicFinished(topic)

@@ -183,6 +183,7 @@ class RedisStore:
                     if rest:
                         draft = Draft(rest[1], rest[0] == b"1")
                         self._listener.on_entry(Entry.of(topic, position, draft))
+                        await self._listener.wait_for_room()
                     else:
                         self._listener.on_progress(position)
 

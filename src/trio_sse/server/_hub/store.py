@@ -84,6 +84,9 @@ class Listener(Protocol):
     def on_entry(self, entry: Entry) -> None:
         """Take a new event of a watched topic. They come in order, with none left out."""
 
+    async def wait_for_room(self) -> None:
+        """Block while a whole burst waits behind the one that is going out. No checkpoint."""
+
     def on_progress(self, position: Position) -> None:
         """Every watched event up to `position` has been passed on."""
 

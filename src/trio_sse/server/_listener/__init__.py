@@ -1,0 +1,1 @@
+"""Our own HTTP/1.1 server, for streams."""
