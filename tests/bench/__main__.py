@@ -4,7 +4,7 @@ import sys
 
 from .harness import ROUNDS, run_origin
 
-SUITES = ["decoding", "reading", "scale", "replies", "serving", "gateway", "product"]
+SUITES = ["decoding", "reading", "scale", "replies", "serving", "broadcast", "gateway", "product"]
 
 print(f"Python {platform.python_version()} on {platform.system()}, median of {ROUNDS} rounds")
 with run_origin() as url:

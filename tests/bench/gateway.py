@@ -7,7 +7,6 @@ import secrets
 import shutil
 import subprocess
 import tempfile
-from pathlib import Path
 
 import trio
 
@@ -15,7 +14,7 @@ import trio_sse
 from tests.support import free_port, serving
 from trio_sse import llm
 
-from .harness import heading, medians, row
+from .harness import cpu_seconds, heading, medians, row
 from .serving import TRIO, Server
 from .shapes import WORDS
 
@@ -24,7 +23,7 @@ REQUEST = {"model": "m", "stream": True, "messages": [{"role": "user", "content"
 
 
 @contextlib.contextmanager
-def starlette(app, server, upstream):
+def in_process(app, server, upstream):
     with Server(app, server, upstream=upstream) as running:
         yield running.address[1], running.process.pid
 
@@ -41,11 +40,6 @@ def litellm(upstream):
         quiet = dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
         with serving([*command, "--telemetry", "False"], port, env=offline, **quiet) as process:
             yield port, process.pid
-
-
-def cpu_seconds(pid):
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
 async def load(port, pid, replies, tokens):
@@ -67,8 +61,9 @@ async def load(port, pid, replies, tokens):
 
 def gateways(url):
     contenders = {
-        "ours, Hypercorn": lambda upstream: starlette("gateway", TRIO, upstream),
-        "openai SDK, uvicorn": lambda upstream: starlette("sdk_gateway", "uvicorn", upstream),
+        "ours, `serve`": lambda upstream: in_process("gateway", "serve", upstream),
+        "ours, Hypercorn": lambda upstream: in_process("gateway", TRIO, upstream),
+        "openai SDK, uvicorn": lambda upstream: in_process("sdk_gateway", "uvicorn", upstream),
     }
     if shutil.which("litellm"):  # It needs an environment of its own: `uv tool install`.
         contenders["LiteLLM"] = litellm

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
+from pathlib import Path
 from urllib.parse import urlencode
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 3))
@@ -41,6 +42,11 @@ def pin(pid, core):
     """Two processes that wake each other may or may not share a core, which moves costs by half."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(pid, {sorted(os.sched_getaffinity(0))[core]})
+
+
+def cpu_seconds(pid):
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
 def measure(function, *args):

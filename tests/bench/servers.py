@@ -64,15 +64,21 @@ class Work:
             await publish(payload)
 
 
-def starlette_app(stream, go, lifespan=None):
+def starlette_app(stream, go, publish=None):
     async def start(request):
         await go()
         return Response()
 
-    return Starlette(routes=[Route("/", stream), Route("/go", start)], lifespan=lifespan)
+    async def take(request):
+        await publish(await request.json())
+        return Response()
+
+    routes = [Route("/go", start), Route("/publish", take, methods=["POST"])]
+    return Starlette(routes=[*routes, Route("/{path:path}", stream, methods=["GET", "POST"])])
 
 
-def ours(work, style):
+@contextlib.asynccontextmanager
+async def ours(work, style):
     import trio_sse
     from trio_sse.server import EventResponse
 
@@ -90,10 +96,7 @@ def ours(work, style):
             await send.send(trio_sse.event("delta", payload))
         await anyio.sleep_forever()
 
-    async def stream(request):
-        return EventResponse(generator() if style == "generator" else function).starlette()
-
-    return starlette_app(stream, work.go)
+    yield lambda body: EventResponse(generator() if style == "generator" else function), work.go
 
 
 def sse_starlette(work):
@@ -159,23 +162,16 @@ def bare(work):
     return app
 
 
-def hub(work):
+@contextlib.asynccontextmanager
+async def hub(work):
     import trio_sse
     from trio_sse.server import open_hub
 
-    @contextlib.asynccontextmanager
-    async def lifespan(app):
-        async with open_hub(work.redis) as app.state.hub:
-            yield
-
-    async def stream(request):
-        return app.state.hub.response("news").starlette()
-
     def publish(payload):
-        return app.state.hub.publish("news", trio_sse.event("delta", payload))
+        return hub.publish("news", trio_sse.event("delta", payload))
 
-    app = starlette_app(stream, lambda: work.publish(publish), lifespan)
-    return app
+    async with open_hub(work.redis) as hub:
+        yield lambda body: hub.response("news"), lambda: work.publish(publish)
 
 
 def queues(work):
@@ -197,22 +193,21 @@ def queues(work):
         for queue in subscribers:
             queue.put_nowait(event)
 
-    return starlette_app(stream, lambda: work.publish(publish))
+    return starlette_app(stream, lambda: work.publish(publish), publish)
 
 
-def gateway(work):
+@contextlib.asynccontextmanager
+async def gateway(work):
     import trio_sse
     from trio_sse import llm
     from trio_sse.server import EventResponse, relay
 
-    async def complete(request):
-        reply = llm.open_reply(
-            work.upstream, llm.OpenAIChat, client=client, json=await request.json()
-        )
-        return EventResponse(relay(llm.open_first(reply), to=llm.OpenAIChat)).starlette()
+    def complete(body):
+        reply = llm.open_reply(work.upstream, llm.OpenAIChat, client=client, json=json.loads(body))
+        return EventResponse(relay(llm.open_first(reply), to=llm.OpenAIChat))
 
-    client = trio_sse.open_client()
-    return Starlette(routes=[Route("/v1/chat/completions", complete, methods=["POST"])])
+    async with trio_sse.open_client() as client:
+        yield complete, work.go
 
 
 def sdk_gateway(work):
@@ -233,14 +228,13 @@ def sdk_gateway(work):
     return Starlette(routes=[Route("/v1/chat/completions", complete, methods=["POST"])])
 
 
-APPS = {
+OURS = {  # Each yields a function from a request's body to its response, and one for `/go`.
     "generator": functools.partial(ours, style="generator"),
     "function": functools.partial(ours, style="function"),
-    **{
-        app.__name__: app
-        for app in (sse_starlette, fastapi, bare, hub, queues, gateway, sdk_gateway)
-    },
+    "hub": hub,
+    "gateway": gateway,
 }
+APPS = {app.__name__: app for app in (sse_starlette, fastapi, bare, queues, sdk_gateway)}
 
 
 def answer_stdin():
@@ -254,8 +248,47 @@ def answer_stdin():
     os._exit(0)  # The runner is done, or has died.
 
 
+async def on_listener(name, options, port):
+    import trio
+
+    from trio_sse import server
+
+    async def route(request):
+        if request.path != "/go":
+            return respond(request.body)
+        await go()
+        return server.Response()
+
+    work = Work(trio.sleep, **options)
+    async with OURS[name](work) as (respond, go), trio.open_nursery() as nursery:
+        await nursery.start(functools.partial(server.serve, route, port=port))
+        threading.Thread(target=answer_stdin, daemon=True).start()
+
+
+async def on_hypercorn(name, options, config):
+    import hypercorn.trio
+    import trio
+
+    async def stream(request):
+        return respond(await request.body()).starlette()
+
+    work = Work(trio.sleep, **options)
+    if name not in OURS:
+        return await hypercorn.trio.serve(APPS[name](work), config)
+    async with OURS[name](work) as (respond, go):
+        await hypercorn.trio.serve(starlette_app(stream, go), config)
+
+
 def main(name, server, descriptor, options):
     options = json.loads(options)
+    if server == "serve":
+        import trio
+
+        with socket.socket(fileno=int(descriptor)) as reserved:
+            port = reserved.getsockname()[1]
+        trio.run(on_listener, name, options, port)
+        return
+
     threading.Thread(target=answer_stdin, daemon=True).start()
     if server == "uvicorn":
         import uvicorn
@@ -271,10 +304,9 @@ def main(name, server, descriptor, options):
         bind=f"fd://{descriptor}", backlog=2048, loglevel="WARNING"
     )
     if server == "hypercorn-trio":
-        import hypercorn.trio
         import trio
 
-        trio.run(hypercorn.trio.serve, APPS[name](Work(trio.sleep, **options)), config)
+        trio.run(on_hypercorn, name, options, config)
     else:
         import hypercorn.asyncio
         import uvloop

@@ -14,7 +14,7 @@ import time
 import trio
 import uvloop
 
-from .harness import heading, measure, medians, number, row
+from .harness import heading, measure, medians, number, pin, row
 from .scale import percentiles
 
 TRIO = "hypercorn-trio"
@@ -26,7 +26,11 @@ PEERS = {
     "FastAPI, uvicorn": ("fastapi", "uvicorn"),
     "FastAPI, Hypercorn on uvloop": ("fastapi", "hypercorn-uvloop"),
 }
-HUBS = {"ours": ("hub", TRIO), "sse-starlette with queues, uvicorn": ("queues", "uvicorn")}
+HUBS = {
+    "ours, `serve`": ("hub", "serve"),
+    "ours, Hypercorn": ("hub", TRIO),
+    "sse-starlette with queues, uvicorn": ("queues", "uvicorn"),
+}
 BARE = {"bare ASGI, Hypercorn on Trio": ("bare", TRIO)}
 PATIENCE = 120
 
@@ -40,7 +44,9 @@ class Reader(asyncio.Protocol):
         self.opened, self.ended = asyncio.Event(), asyncio.Event()
 
     def connection_made(self, transport):
-        transport.write(b"GET %b HTTP/1.1\r\nhost: 127.0.0.1\r\n\r\n" % self.path)
+        transport.write(
+            b"GET %b HTTP/1.1\r\nhost: 127.0.0.1\r\naccept: text/event-stream\r\n\r\n" % self.path
+        )
 
     def data_received(self, data):
         self.reads.append((time.monotonic(), data))
@@ -65,6 +71,8 @@ class Reader(asyncio.Protocol):
 class Server:
     """A process of `servers`, for `with`."""
 
+    path, publish_path, token = b"/", "/publish", ""
+
     def __init__(self, app, server, **work):
         self.count, self.transports = work.get("count", 0), []
         with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
@@ -76,6 +84,8 @@ class Server:
                 stdout=subprocess.PIPE,
                 pass_fds=[descriptor],
             )
+        pin(self.process.pid, 0)
+        self.ask(b"cpu")  # It answers once it listens.
 
     def __enter__(self):
         return self
@@ -101,7 +111,7 @@ class Server:
     async def open(self, streams):
         readers = []
         while len(readers) < streams:  # A few at a time, to stay inside the listen backlog.
-            batch = [await self.request(b"/") for _ in range(min(streams - len(readers), 100))]
+            batch = [await self.request(self.path) for _ in range(min(streams - len(readers), 100))]
             for reader in batch:
                 await reader.opened.wait()
             readers += batch
@@ -134,7 +144,11 @@ def cost_rows(label, contenders, load):
 
 
 def full_speed(url):
-    ours = {"ours, generator": ("generator", TRIO), "ours, `send`": ("function", TRIO)}
+    ours = {
+        "ours, `serve`": ("generator", "serve"),
+        "the same with `send`": ("function", "serve"),
+        "ours, Hypercorn": ("generator", TRIO),
+    }
     contenders = ours | PEERS
     heading("One producer at full speed", *contenders)
 
@@ -146,7 +160,11 @@ def full_speed(url):
 
 
 def paced(url):
-    contenders = {"ours": ("generator", TRIO)} | PEERS | BARE
+    contenders = (
+        {"ours, `serve`": ("generator", "serve"), "ours, Hypercorn": ("generator", TRIO)}
+        | PEERS
+        | BARE
+    )
     heading("100 producers of 50 events a second", *contenders)
     cost_rows("µs per event", contenders, lambda c: cost(c, 100, 50, pause=1 / 50))
 
@@ -179,10 +197,10 @@ async def idle_size(contender, streams):
 
 def idle(url):
     contenders = HUBS | BARE
-    heading("Idle subscribers: 10,000 for us, 2,000 for the others", *contenders)
+    heading("Idle subscribers: 10,000 on `serve`, 2,000 for the others", *contenders)
 
     def one(contender):  # Opening them is the slowest part of this suite.
-        return run(idle_size(contender, 10_000 if contender == HUBS["ours"] else 2000))
+        return run(idle_size(contender, 10_000 if contender == HUBS["ours, `serve`"] else 2000))
 
     row("KiB each", medians(one, contenders.values()))
 
@@ -229,7 +247,7 @@ async def publish_rate(redis, tasks, count):
 
 async def delivery_delays(redis, count):
     work = {"count": count, "pause": 1 / 200, "stamped": True, "redis": redis}
-    with Server("hub", TRIO, **work) as publisher, Server("hub", TRIO, **work) as server:
+    with Server("hub", "serve", **work) as publisher, Server("hub", "serve", **work) as server:
         (reader,) = await server.open(1)
         await publisher.request(b"/go")
         await reader.ended.wait()

@@ -27,6 +27,7 @@ from tests.server.test_response import (
 from tests.support import hypercorn
 from trio_sse import comment, delta, done, failure, llm, retry
 from trio_sse.server import EventResponse, Sender, end_streams, open_hub, relay
+from trio_sse.server._feed import Feed
 from trio_sse.server._responder import Responder
 from trio_sse.testing import ScriptedServer, fake_reply, open_asgi_client
 
@@ -233,7 +234,7 @@ async def test_a_shutdown_reaches_a_relay_that_waits_for_its_headers(wrap, autoj
 def cut_after(data):
     """A response whose feed cuts it, as a hub's does when it has no id to give."""
 
-    class Cutting(Responder):
+    class Cutting(Responder, Feed):
         resumable = True
 
         async def open_feed(self, outbox, last_event_id):
@@ -243,7 +244,12 @@ def cut_after(data):
         async def skip_feed(self):
             pass
 
-        async def run(self):
+        def close(self):
+            pass
+
+        wait_ended, shut_down = skip_feed, close
+
+        def start(self, nursery):
             if data:
                 self.outbox.put(data)
             self.outbox.end(cut=True)

@@ -1,33 +1,21 @@
-"""The body of one response: its feed's task, pings, the send time-out, and shutting down."""
+"""The body of one response: pings, the send time-out, and shutting down."""
 
 import contextlib
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Protocol, Self
+from typing import Any, Self
 
 import trio
 
 from .._streams.nursery import open_hidden_nursery
 from .._wire.log import logger
+from ._feed import Feed
 from ._hypercorn import HypercornRequest
 from ._outbox import Outbox
 
 _TO_SAY_GOODBYE = 0.5  # Seconds that a write gets in a shutdown.
 
 _open_bodies: trio.lowlevel.RunVar[set["Body"]] = trio.lowlevel.RunVar("open_bodies")
-
-
-class Feed(Protocol):
-    """What fills one response's outbox."""
-
-    resumable: bool
-    """Whether a client loses nothing if this ends now."""
-
-    async def run(self) -> None:
-        """Fill the outbox, and end it."""
-
-    def shut_down(self) -> None:
-        """End the outbox soon, because the server is stopping."""
 
 
 def end_streams() -> None:
@@ -49,7 +37,10 @@ def require_trio() -> None:
 
 
 class Body:
-    """Yields the bytes of each write. The time until the next step is that write's."""
+    """Yields the bytes of each write. The time until the next step is that write's.
+
+    Inside `with`, a shutdown reaches it, and `watch` can cancel the block.
+    """
 
     def __init__(
         self,
@@ -58,19 +49,28 @@ class Body:
         hypercorn: HypercornRequest | None,
         ping: float,
         send_timeout: float,
-        poll_hang_up: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """`poll_hang_up` returns when the client has gone, and may be cancelled at any time."""
         self.outbox = outbox
         self.scope = trio.CancelScope()
         self.finished = False
-        self._feed = feed
+        self.feed = feed
         self._ping = ping
         self._send_timeout = send_timeout
         self.hypercorn = hypercorn
         self._shut_down_at = math.inf
         self._nap = trio.CancelScope()
-        self._poll_hang_up = poll_hang_up
+
+    def __enter__(self) -> Self:
+        _open_bodies.set(bodies := _open_bodies.get(set()))
+        bodies.add(self)
+        self.scope.__enter__()
+        return self
+
+    def __exit__(self, *exc_info: Any) -> bool | None:
+        _open_bodies.get().discard(self)
+        if self.hypercorn:
+            self.hypercorn.release()
+        return self.scope.__exit__(*exc_info)
 
     def __aiter__(self) -> Self:
         return self
@@ -90,21 +90,26 @@ class Body:
         self._shut_down_at = min(self._shut_down_at, deadline)
         self._nap.cancel()
 
-    async def watch(self) -> None:
+    async def watch(self, wait_hang_up: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Keep the time. `wait_hang_up` is cancelled and called again for every nap."""
         outbox, hypercorn = self.outbox, self.hypercorn
         patience, told_feed = self._send_timeout, False
+        expires_at = trio.current_time() + self.feed.lifetime
         while True:
             now = trio.current_time()
             if hypercorn and hypercorn.shutdown.is_set():
                 # An answer gets the server's grace period, less the time to say that it is over.
                 grace = hypercorn.graceful_timeout - 2 * _TO_SAY_GOODBYE
-                self.shut_down_by(now if self._feed.resumable else now + grace)
+                self.shut_down_by(now if self.feed.resumable else now + grace)
                 hypercorn = None
             if self._shut_down_at < math.inf:
                 patience = min(patience, _TO_SAY_GOODBYE)
             if self._shut_down_at <= now and not told_feed:
                 told_feed = True
-                self._feed.shut_down()
+                self.feed.shut_down()
+            if expires_at <= now:
+                expires_at = math.inf
+                self.feed.expire()
             if not outbox.writing and now >= outbox.taken_at + self._ping:
                 if outbox.ping:
                     outbox.put(outbox.ping)
@@ -115,10 +120,12 @@ class Body:
             if now >= give_up_at:
                 return await self._drop()
             ping_at = (now if outbox.writing else outbox.taken_at) + self._ping
-            wake_at = min(give_up_at, ping_at, math.inf if told_feed else self._shut_down_at)
+            wake_at = min(
+                give_up_at, ping_at, expires_at, math.inf if told_feed else self._shut_down_at
+            )
             with trio.move_on_at(wake_at) as self._nap:
-                if self._poll_hang_up:
-                    await self._poll_hang_up()
+                if wait_hang_up:
+                    await wait_hang_up()
                     return self.hang_up()
                 await (hypercorn.shutdown.wait() if hypercorn else trio.sleep_forever())
 
@@ -127,10 +134,12 @@ class Body:
         outbox = self.outbox
         if not (self.finished or (outbox.ended and not (outbox.frames or outbox.writing))):
             self.scope.cancel()
+            self.feed.close()  # The write under way may be shielded.
 
     async def _drop(self) -> None:
         logger.info("dropped a client that stopped reading")
         self.scope.cancel()
+        self.feed.close()
         if self.hypercorn:
             await self.hypercorn.drop()
 
@@ -138,38 +147,27 @@ class Body:
 @contextlib.asynccontextmanager
 async def open_watch(body: Body) -> AsyncIterator[trio.Nursery]:
     """Keep the body's time during the block, and let a shutdown reach its feed."""
-    _open_bodies.set(bodies := _open_bodies.get(set()))
-    bodies.add(body)
-    try:
-        with body.scope:
-            async with open_hidden_nursery() as nursery:
-                nursery.start_soon(body.watch)
-                yield nursery
-    finally:
-        bodies.discard(body)
-        if body.hypercorn:
-            body.hypercorn.release()
+    with body:
+        async with open_hidden_nursery() as nursery:
+            nursery.start_soon(body.watch)
+            yield nursery
 
 
 @contextlib.asynccontextmanager
 async def open_body(
-    body: Body, feed: Feed, wait_hang_up: Callable[[], Awaitable[None]] | None = None
+    body: Body, wait_hang_up: Callable[[], Awaitable[None]] | None = None
 ) -> AsyncIterator[Body]:
     """The block writes the body. A hang-up or the send time-out cancels it and the feed."""
-
-    async def run_feed() -> None:
-        await feed.run()
-        feed_ended.set()
 
     async def listen(wait: Callable[[], Awaitable[None]]) -> None:
         await wait()
         body.hang_up()
 
-    feed_ended = trio.Event()
     async with open_watch(body) as nursery:
-        nursery.start_soon(run_feed)
-        if wait_hang_up:
-            nursery.start_soon(listen, wait_hang_up)
-        yield body
-        body.outbox.writing = False
-        await feed_ended.wait()
+        with contextlib.closing(body.feed):
+            body.feed.start(nursery)
+            if wait_hang_up:
+                nursery.start_soon(listen, wait_hang_up)
+            yield body
+            body.outbox.writing = False
+            await body.feed.wait_ended()

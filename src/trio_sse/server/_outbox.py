@@ -23,6 +23,7 @@ class Outbox:
         "ping",
         "size",
         "taken_at",
+        "wake_writer",
         "write_now",
         "writing",
     )
@@ -43,6 +44,7 @@ class Outbox:
         self._taken = 0  # Bytes of the first element that have gone.
         self._arrival = trio.lowlevel.ParkingLot()
         self._room = trio.lowlevel.ParkingLot()
+        self.wake_writer: Callable[[], object] = self._arrival.unpark
 
     def put(self, frames: bytes, count: int = 1) -> None:
         if self.ended:
@@ -58,7 +60,7 @@ class Outbox:
                 if self.write_now(frames):
                     return
                 frames, count = b"", 0
-            self._arrival.unpark()
+            self.wake_writer()
         self.frames.append(frames)
         self._counts.append(count)
         self.count += count
@@ -72,7 +74,7 @@ class Outbox:
     def end(self, *, cut: bool = False) -> None:
         self.ended = True
         self.cut |= cut
-        self._arrival.unpark()
+        self.wake_writer()
 
     async def wait_taken(self) -> None:
         await self._room.park()

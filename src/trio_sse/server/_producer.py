@@ -15,6 +15,7 @@ from .._wire.closing import close_iteration
 from .._wire.decoders import SseDecoder
 from .._wire.event import Event
 from .._wire.log import logger
+from ._feed import Feed
 from ._outbox import FULL, Outbox
 from ._relay_source import Relay
 from ._single_use import SPENT, note_use
@@ -88,10 +89,8 @@ class Sender(trio.abc.SendChannel[Item]):
         """Refuse further events, and checkpoint. The stream ends when the producer returns."""
 
 
-class Producer(Sender):
+class Producer(Sender, Feed):
     """A feed from a user's source, which knows it only as its `Sender`."""
-
-    resumable = False
 
     def __init__(
         self, source: ProducerSource, outbox: Outbox, *, done: bool, again: bool = False
@@ -102,6 +101,7 @@ class Producer(Sender):
         self._owes_done = done
         self._again = again
         self._scope = trio.CancelScope()
+        self._ended = trio.Event()
         self._closed = False
         self._is_ending = False  # Whether the source has sent its own error or done.
         self._sent_error = False
@@ -134,7 +134,16 @@ class Producer(Sender):
         self._closed = True
         await trio.lowlevel.checkpoint()
 
-    async def run(self) -> None:
+    def start(self, nursery: trio.Nursery) -> None:
+        nursery.start_soon(self._run, name="trio_sse producer")
+
+    async def wait_ended(self) -> None:
+        await self._ended.wait()
+
+    def close(self) -> None:
+        """Its task is cancelled with the nursery."""
+
+    async def _run(self) -> None:
         """Run the source to its end, and end the outbox. Only cancellation gets out."""
         try:
             result = None
@@ -150,6 +159,7 @@ class Producer(Sender):
                 lone = others.exceptions[0] if len(others.exceptions) == 1 else others
                 logger.error("a stream's producer failed", exc_info=lone)
             self._fail(str(first_leaf(failures)) if failures else FIXED_TEXT)
+        self._ended.set()
 
     def shut_down(self) -> None:
         self._scope.cancel()

@@ -10,7 +10,7 @@ import quart
 import trio
 from quart.wrappers.response import ResponseBody
 
-from ._body import Body, open_watch, require_trio
+from ._body import Body, open_body, open_watch, require_trio
 from ._hypercorn import HypercornRequest
 from ._outbox import Outbox
 from ._relay_feed import RelayFeed
@@ -63,14 +63,14 @@ def quart_response(responder: Responder) -> quart.Response:
         hypercorn = HypercornRequest.find()
         if isinstance(feed, RelayFeed):
             # The body cannot be entered here, as Quart may never open it and so never leave it.
-            feed.start_in(_request_nursery())
+            feed.start(_request_nursery())
             async with open_watch(Body(outbox, feed, hypercorn, math.inf, math.inf)):
                 failed, changes = await feed.wait_head()
             ours.status_code = failed or ours.status_code
             ours.headers.update(changes)
         if hypercorn:
             hypercorn.expect(ours.headers.get("content-type", "").encode())
-        ours.response = _QuartBody(responder.open_body(outbox, feed, hypercorn), outbox)
+        ours.response = _QuartBody(open_body(responder.body(outbox, feed, hypercorn)), outbox)
         return ours
 
     return ours

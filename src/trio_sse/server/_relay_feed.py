@@ -8,6 +8,7 @@ from .._wire.errors import StreamError
 from .._wire.log import logger
 from ..llm import Reasoning, ReplyStream, Text, ToolCall, Usage, Withdrawn
 from ..llm._writer import Unwritable, Writer, to_json
+from ._feed import Feed
 from ._outbox import FULL, Outbox
 from ._producer import FIXED_TEXT, SHUTTING_DOWN, Failure, first_leaf
 from ._relay_source import Relay
@@ -17,9 +18,7 @@ from ._upstream_errors import WITHDRAWN, report, retry_after, status_for
 BATCH = 256  # Pieces that are taken at once.
 
 
-class RelayFeed:
-    resumable = False
-
+class RelayFeed(Feed):
     def __init__(self, relay: Relay, outbox: Outbox) -> None:
         self._relay = relay
         self._outbox = outbox
@@ -32,23 +31,22 @@ class RelayFeed:
         self._started = False
         outbox.ping = b""  # The body may yet be an error's JSON.
 
-    def start_in(self, nursery: trio.Nursery) -> None:
-        """Begin before `run`, for a framework that needs the status before it opens the body."""
-        self._started = True
-        nursery.start_soon(self._relay_reply)
+    def start(self, nursery: trio.Nursery) -> None:
+        """A framework that needs the status before it opens the body starts this twice."""
+        if not self._started:
+            self._started = True
+            nursery.start_soon(self._relay_reply)
 
     async def wait_head(self) -> tuple[int | None, dict[str, str]]:
         """Return a failure's status, and the headers that replace or add to those of a stream."""
         await self._has_head.wait()
         return self._status, self._headers
 
-    async def run(self) -> None:
-        if not self._started:
-            return await self._relay_reply()
-        try:
-            await self._ended.wait()
-        finally:
-            self._scope.cancel()
+    async def wait_ended(self) -> None:
+        await self._ended.wait()
+
+    def close(self) -> None:
+        self._scope.cancel()
 
     def shut_down(self) -> None:
         self._scope.cancel()

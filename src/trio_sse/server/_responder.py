@@ -3,12 +3,12 @@
 import abc
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping, MutableMapping
-from contextlib import AbstractAsyncContextManager
 from typing import Any, NoReturn
 
 from .._http.source import parse_headers
 from .._wire import frames
-from ._body import Body, Feed, open_body, require_trio
+from ._body import Body, open_body, require_trio
+from ._feed import Feed
 from ._hypercorn import HypercornRequest
 from ._outbox import Outbox
 from ._relay_feed import RelayFeed
@@ -69,16 +69,8 @@ class Responder(abc.ABC):
             return status, None
         return status, feed
 
-    def open_body(
-        self,
-        outbox: Outbox,
-        feed: Feed,
-        hypercorn: HypercornRequest | None,
-        wait_hang_up: Callable[[], Awaitable[None]] | None = None,
-        poll_hang_up: Callable[[], Awaitable[None]] | None = None,
-    ) -> AbstractAsyncContextManager[Body]:
-        body = Body(outbox, feed, hypercorn, self._ping, self._send_timeout, poll_hang_up)
-        return open_body(body, feed, wait_hang_up)
+    def body(self, outbox: Outbox, feed: Feed, hypercorn: HypercornRequest | None = None) -> Body:
+        return Body(outbox, feed, hypercorn, self._ping, self._send_timeout)
 
     async def serve(
         self, scope: Message, receive: Receive, send: Send, headers: RawHeaders, status: int = 200
@@ -102,7 +94,7 @@ class Responder(abc.ABC):
             await send({"type": "http.response.start", "status": status, "headers": headers})
             return await send({"type": "http.response.body", "body": b"", "more_body": False})
         hypercorn = HypercornRequest.find()
-        async with self.open_body(outbox, feed, hypercorn, wait_hang_up) as body:
+        async with open_body(self.body(outbox, feed, hypercorn), wait_hang_up) as body:
             status, headers = await settle_head(feed, status, headers)
             if hypercorn:
                 headers = hypercorn.sign(headers)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._wire import frames
 from .._wire.closing import close_source
-from ._body import Feed
+from ._feed import Feed
 from ._outbox import Outbox
 from ._producer import Producer, ProducerSource, check_source
 from ._relay_feed import RelayFeed

@@ -9,7 +9,7 @@ from ..._wire import frames
 from ..._wire.decoders import SseDecoder
 from .drafts import is_note
 from .event import HubEvent
-from .store import Entry
+from .store import Entry, Position
 
 
 @attrs.define(eq=False)
@@ -17,6 +17,14 @@ class Batch:
     """Entries in order. All subscribers share its frames and its events."""
 
     entries: list[Entry]
+
+    @functools.cached_property
+    def first(self) -> Position:
+        return self.entries[0].position
+
+    @functools.cached_property
+    def last(self) -> Position:
+        return self.entries[-1].position
 
     @functools.cached_property
     def frames(self) -> bytes:

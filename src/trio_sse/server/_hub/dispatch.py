@@ -1,6 +1,5 @@
 """Handing live events to subscribers, a burst at a time."""
 
-import contextlib
 import itertools
 import time
 from collections.abc import Iterator
@@ -20,9 +19,6 @@ class Recipient(Protocol):
     """What the dispatcher needs of a subscriber."""
 
     topics: tuple[str, ...]
-
-    @property
-    def ended(self) -> bool: ...
 
     def deliver(self, batch: Batch) -> None: ...
 
@@ -46,28 +42,25 @@ class Dispatcher:
         self._first_entry = trio.lowlevel.ParkingLot()
         self._room = trio.lowlevel.ParkingLot()
 
-    @contextlib.contextmanager
-    def registered(self, subscriber: Recipient) -> Iterator[None]:
+    def register(self, subscriber: Recipient) -> None:
         if self._closed:
-            subscriber.end(self._closed)
+            return subscriber.end(self._closed)
         for topic in subscriber.topics:
             if topic not in self._subscribers:
                 self._subscribers[topic] = {}
                 self.store.watch(topic)
             self._subscribers[topic][subscriber] = None
-        try:
-            yield
-        finally:
-            for topic in subscriber.topics:
-                del self._subscribers[topic][subscriber]
-                if not self._subscribers[topic]:
+
+    def unregister(self, subscriber: Recipient) -> None:
+        for topic in subscriber.topics:
+            if subscriber in (subscribers := self._subscribers.get(topic, {})):
+                del subscribers[subscriber]
+                if not subscribers:
                     del self._subscribers[topic]
                     self.store.unwatch(topic)
 
     def count_subscribers(self) -> dict[str, int]:
-        # One that has ended stays registered until its task next runs.
-        counts = {t: sum(not s.ended for s in some) for t, some in self._subscribers.items()}
-        return {topic: count for topic, count in counts.items() if count}
+        return {topic: len(subscribers) for topic, subscribers in self._subscribers.items()}
 
     def on_entry(self, entry: Entry) -> None:
         if entry.topic in self._subscribers:

@@ -124,22 +124,17 @@ class Hub:
         `done`; a failure is logged, not raised. Raises `TopicFinished` or `HubUnavailable` only
         before the source has started. Finishing the topic elsewhere stops it at its next event.
         """
-
-        async def produce_then_note() -> None:
-            await Producer(source, outbox, done=True).run()
-            produced.set()
-
         _check_topic(topic)
         self._check_open()
         check_source(source)
-        produced = trio.Event()
         await self._store.claim(topic)
         outbox, progress = Outbox(), _Progress()
         failure: str | None = "the stream was stopped before its end"
         try:
             task_status.started()
             async with open_hidden_nursery() as nursery:
-                nursery.start_soon(produce_then_note)
+                producer = Producer(source, outbox, done=True)
+                producer.start(nursery)
                 try:
                     await self._publish_all(topic, outbox, progress)
                 except TopicFinished:
@@ -149,7 +144,7 @@ class Hub:
                     failure = "the server failed while publishing this stream"
                 else:
                     failure = None
-                    await produced.wait()
+                    await producer.wait_ended()
         finally:
             with trio.move_on_after(_TO_FINISH, shield=True), contextlib.suppress(StreamError):
                 if failure:
@@ -173,7 +168,7 @@ class Hub:
         """
         interest = Interest(_distinct(topics), last_event_id or "", replay, latest)
         self._check_open()
-        return HubSubscription(self._nursery, functools.partial(self._subscriber, interest))
+        return HubSubscription(functools.partial(self._subscriber, interest))
 
     def response(
         self,
@@ -200,7 +195,8 @@ class Hub:
     def statistics(self) -> HubStatistics:
         """Return this process's subscribers by topic, and what it has counted so far."""
         subscribers = MappingProxyType(self._dispatcher.count_subscribers())
-        return HubStatistics(subscribers, **attrs.asdict(self._counts))
+        counts = attrs.asdict(self._counts)
+        return HubStatistics(subscribers, **counts, connected=self._store.is_connected())
 
     def close(self) -> None:
         """End every subscription, without blocking and with no `done`, so that clients resume."""
@@ -208,7 +204,9 @@ class Hub:
         self._dispatcher.close(trio.ClosedResourceError("the hub was closed"))
 
     def _subscriber(self, interest: Interest, sink: Sink) -> Subscriber:
-        return Subscriber(self._dispatcher, self._history, self._counts, interest, sink)
+        return Subscriber(
+            self._nursery, self._dispatcher, self._history, self._counts, interest, sink
+        )
 
     def _check_open(self) -> None:
         if self._closed:

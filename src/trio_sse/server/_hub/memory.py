@@ -53,6 +53,9 @@ class MemoryStore:
         self._claimed: set[str] = set()
         self._first_topic = trio.lowlevel.ParkingLot()
 
+    def is_connected(self) -> bool:
+        return True
+
     def newest(self) -> Position:
         return self._newest
 

@@ -77,6 +77,9 @@ class RedisStore:
         self._connected = trio.lowlevel.ParkingLot()
         self._work = trio.lowlevel.ParkingLot()  # Only `_serve_reads` waits here.
 
+    def is_connected(self) -> bool:
+        return bool(self._commands and self._commands.usable)
+
     def newest(self) -> None:
         return None
 
@@ -256,9 +259,9 @@ class RedisStore:
         """Wait a while for a connection, but once sent, never send again."""
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
-            if not (self._commands and self._commands.usable):
+            if not self.is_connected():
                 with trio.fail_after(0 if self._closed else _PATIENCE):
-                    while not (self._commands and self._commands.usable):
+                    while not self.is_connected():
                         await self._connected.park()
             return await self._call(self._commands, operation, *arguments)
         except BROKEN as error:

@@ -8,7 +8,7 @@ import trio
 
 from ..._streams.buffer import MAX_BUFFER_SIZE
 from ..._wire import frames
-from .._body import Feed
+from .._feed import Feed
 from .._outbox import FULL, Outbox
 from .._response import EventResponse, Responder
 from .batch import Batch
@@ -21,29 +21,29 @@ _TO_LOCATE = 2.0  # With Redis down, the headers go out anyway: a browser never 
 _COME_BACK = frames.retry(1)
 
 
-class _HubFeed:
+class _HubFeed(Feed):
     resumable = True
 
     def __init__(
         self, outbox: Outbox, subscribe: Subscribe, interest: Interest, lifetime: float
     ) -> None:
         self._outbox = outbox
-        self._lifetime = lifetime
+        self.lifetime = lifetime
         self._has_news = False
         self.subscriber = subscribe(interest, self)
 
-    async def run(self) -> None:
-        with trio.move_on_after(self._lifetime):
-            await self.subscriber.run()
-        if self._has_news:
-            self._outbox.end()
-        elif position := self.subscriber.resume_from:
-            # Without both of these, a client can take an empty response for the end of the stream.
-            self.put_position(position)
-            self._outbox.put(_COME_BACK)
-            self._outbox.end()
-        else:
-            self._outbox.end(cut=True)
+    def start(self, nursery: trio.Nursery) -> None:
+        self.subscriber.start()
+
+    async def wait_ended(self) -> None:
+        """The subscriber's tasks are the hub's."""
+
+    def close(self) -> None:
+        self._outbox.end(cut=not self._outbox.ended)
+        self.subscriber.end(None)
+
+    def expire(self) -> None:
+        self.subscriber.end(None)
 
     def shut_down(self) -> None:
         self.subscriber.end(None)
@@ -65,12 +65,24 @@ class _HubFeed:
     def put_position(self, position: Position) -> None:
         self._outbox.put(f"id: {position}\n\n".encode())
 
+    def on_located(self) -> None:
+        """The headers have gone already."""
+
     async def wait_drained(self) -> None:
         while self._outbox.frames:
             await self._outbox.wait_taken()
 
     def end(self, why: Exception | None) -> None:
-        """`run` ends the body. Without `done` before that, the client resumes."""
+        """Without `done` before the end of the body, the client resumes."""
+        if self._has_news:
+            self._outbox.end()
+        elif position := self.subscriber.resume_from:
+            # Without both of these, a client can take an empty response for the end of the stream.
+            self.put_position(position)
+            self._outbox.put(_COME_BACK)
+            self._outbox.end()
+        else:
+            self._outbox.end(cut=True)
 
 
 class HubResponse(EventResponse):

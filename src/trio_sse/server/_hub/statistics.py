@@ -18,6 +18,8 @@ class HubStatistics:
     gaps: int
     subscribers_dropped: int
     """Those that were disconnected because their backlog was full."""
+    connected: bool
+    """Whether Redis can be reached, as far as is known. Always true in memory."""
 
 
 @attrs.define

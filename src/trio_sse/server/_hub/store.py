@@ -95,6 +95,8 @@ class Listener(Protocol):
 
 
 class Store(Protocol):
+    def is_connected(self) -> bool: ...
+
     def newest(self) -> Position | None:
         """Return the newest position, if that needs no waiting."""
 

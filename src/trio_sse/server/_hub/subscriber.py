@@ -3,6 +3,7 @@
 It starts LOCATING, and is then BEHIND. From there it is READING for each page of history, and keeps
 what comes live meanwhile. A page that reaches the present makes it LIVE. Any other page leaves it
 BEHIND, and so does a break in the live feed. Every state can go to ENDED, which is final.
+It has a task only until it is LIVE.
 """
 
 import enum
@@ -56,6 +57,9 @@ class Sink(Protocol):
     def put_position(self, position: Position) -> None:
         """Tell the client where to resume from, when no event does."""
 
+    def on_located(self) -> None:
+        """It is live, so that no publish can overtake it, or has history to hand over."""
+
     async def wait_drained(self) -> None:
         """Block until there is room for more history, and for live events after it."""
 
@@ -65,6 +69,7 @@ class Sink(Protocol):
 class Subscriber:
     def __init__(
         self,
+        nursery: trio.Nursery,
         dispatcher: Dispatcher,
         history: History,
         counts: Counts,
@@ -72,8 +77,7 @@ class Subscriber:
         sink: Sink,
     ) -> None:
         self.topics = interest.topics
-        self.located = trio.Event()
-        """Set once it is live, so that no publish can overtake it, or has history to hand over."""
+        self._nursery = nursery
         self._dispatcher = dispatcher
         self._history = history
         self._counts = counts
@@ -88,8 +92,7 @@ class Subscriber:
         self._unfinished = set(self.topics)
         self._latest: Batch | None = None  # What is to be put before anything else.
         self._meanwhile: list[Batch] = []  # What has come live while READING.
-        self._scope = trio.CancelScope()
-        self._broken = trio.lowlevel.ParkingLot()
+        self._reading_up: trio.CancelScope | None = None
 
     @property
     def ended(self) -> bool:
@@ -126,27 +129,18 @@ class Subscriber:
             )
         return True
 
-    async def run(self) -> None:
+    def start(self) -> None:
         """Feed the sink until it is ended."""
-        try:
-            with self._scope, self._dispatcher.registered(self):
-                if self._position is None and not await self.locate():
-                    self.end(None)
-                if self._state is State.LOCATING:
-                    self._state = State.BEHIND
-                    self._put_latest()
-                while not self.ended:
-                    await self._catch_up()
-                    self.located.set()
-                    await self._broken.park()
-        finally:  # Cancelling the hub's block gets here before the hub is closed.
-            self.end(trio.ClosedResourceError("the hub was closed"))
+        if not self.ended:
+            self._dispatcher.register(self)
+            self._start_reading_up()
 
     def end(self, why: Exception | None) -> None:
         if not self.ended:
             self._state = State.ENDED
-            self.located.set()
-            self._scope.cancel()
+            self._dispatcher.unregister(self)
+            if self._reading_up:
+                self._reading_up.cancel()
             self._sink.end(why)
 
     def deliver(self, batch: Batch) -> None:
@@ -154,14 +148,19 @@ class Subscriber:
             if self._state is State.READING:
                 self._meanwhile.append(batch)
             return
-        assert self._position
-        if batch.entries[0].position.epoch != self._position.epoch:
+        position, first = self._position, batch.first
+        assert position
+        if first.epoch != position.epoch:
             self.fall_behind(None)
         elif self._sink.full:
             self._counts.subscribers_dropped += 1
             self.end(SlowConsumer(_TOO_SLOW))
-        else:
-            self._put_news(batch, self._position)
+        elif first.number <= position.number or batch.has_done:
+            self._put_news(batch, position)
+        else:  # What that comes to for nearly every delivery.
+            self._position = batch.last
+            self._counts.events_delivered += batch.event_count
+            self._sink.put(batch)
 
     def fall_behind(self, heard_up_to: Position | None) -> None:
         """Leave the live feed, which has broken after `heard_up_to`, and read up again."""
@@ -170,9 +169,29 @@ class Subscriber:
             self._told = str(self._position)
             if heard_up_to and heard_up_to.epoch == self._position.epoch:
                 self._position = max(self._position, heard_up_to)
-            self._broken.unpark()
+            self._start_reading_up()
         if self._state in (State.LIVE, State.READING):
             self._state = State.BEHIND
+
+    def _start_reading_up(self) -> None:
+        if not (self._reading_up or self.ended):
+            self._reading_up = trio.CancelScope()
+            self._nursery.start_soon(self._read_up, self._reading_up, name="trio_sse subscriber")
+
+    async def _read_up(self, scope: trio.CancelScope) -> None:
+        try:
+            with scope:
+                if self._position is None and not await self.locate():
+                    self.end(None)
+                if self._state is State.LOCATING:
+                    self._state = State.BEHIND
+                    self._put_latest()
+                await self._catch_up()
+                self._sink.on_located()
+        finally:
+            self._reading_up = None
+            if self._state is not State.LIVE:  # The hub's block was cancelled.
+                self.end(trio.ClosedResourceError("the hub was closed"))
 
     async def _ask(self, question: Ask) -> Read:
         with self._history.shelf(self.topics) as shelf:
@@ -195,7 +214,7 @@ class Subscriber:
                     continue
                 self._take(read)
                 if not read.is_last or self._sink.full:
-                    self.located.set()  # The consumer must start, to make room.
+                    self._sink.on_located()  # The consumer must start, to make room.
                     await self._sink.wait_drained()
                 elif is_current and unbroken and not self.ended:
                     self._state = State.LIVE

@@ -36,6 +36,7 @@ class _Backlog(Buffer[HubEvent]):
 class _BufferSink:
     def __init__(self) -> None:
         self.buffer = _Backlog()
+        self.located = trio.Event()
 
     @property
     def full(self) -> bool:
@@ -52,10 +53,14 @@ class _BufferSink:
     def put_position(self, position: Position) -> None:
         """A channel has no way to say it."""
 
+    def on_located(self) -> None:
+        self.located.set()
+
     async def wait_drained(self) -> None:
         await self.buffer.wait_half_empty()
 
     def end(self, why: Exception | None) -> None:
+        self.located.set()
         self.buffer.end(Ending(why))
 
 
@@ -66,16 +71,17 @@ class HubSubscription(ClosableChannel[HubEvent]):
     behind, and `trio.ClosedResourceError` if the hub was closed.
     """
 
-    def __init__(self, nursery: trio.Nursery, subscribe: Callable[[Sink], Subscriber]) -> None:
+    def __init__(self, subscribe: Callable[[Sink], Subscriber]) -> None:
         sink = _BufferSink()
         super().__init__(sink.buffer)
         self._subscriber = subscribe(sink)
-        nursery.start_soon(self._subscriber.run, name="trio_sse subscriber")
+        self._located = sink.located
+        self._subscriber.start()
 
     async def __aenter__(self) -> Self:
         """Block until the subscription is sure to get every later publish."""
         try:
-            await self._subscriber.located.wait()
+            await self._located.wait()
         except BaseException:
             self.close()
             raise

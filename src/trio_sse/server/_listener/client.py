@@ -11,11 +11,10 @@ import trio
 from ..._http.connection import TcpConnection
 from ..._http.request_parser import BadRequest, RawRequest, RequestParser
 from ..._wire.log import logger
-from .._body import Body, Feed
 from .._outbox import Outbox
-from .._responder import RawHeaders, Responder, settle_head
 from .._response import EventResponse, responder_of
 from .messages import Request, Response, as_request
+from .stream import Stream
 from .writer import Writer
 
 Route = Callable[[Request], Awaitable[EventResponse | Response]]
@@ -31,6 +30,7 @@ class Settings:
     max_head_size: int
     max_body_size: int
     idle_timeout: float
+    context: contextvars.Context = attrs.Factory(contextvars.copy_context)
 
 
 class Client:
@@ -44,17 +44,18 @@ class Client:
         self._clients = clients
         self._is_shutting_down = False
         self._reading: trio.CancelScope | None = None
-        self._body: Body | None = None
+        self._stream: Stream | None = None
         clients.add(self)
 
     async def run(self) -> None:
-        task, context = trio.lowlevel.current_task(), contextvars.copy_context()
         try:
             while self._writer.keep_alive and not self._is_shutting_down:
-                if stream := await self._answer_next():
-                    await self._stream(*stream)
+                await self._answer_next()
+                if self._stream:
+                    await self._stream.send(self._wait_hang_up)
+                    self._end_stream(self._stream.body.finished)
                 # Behind a proxy, the next request may be another user's.
-                task.context = context.copy()
+                trio.lowlevel.current_task().context = self._settings.context.copy()
                 await trio.lowlevel.checkpoint()
             await self._linger()
         except OSError:
@@ -67,13 +68,13 @@ class Client:
 
     def shut_down(self) -> None:
         self._is_shutting_down, self._writer.keep_alive = True, False
-        if self._body:
-            self._body.shut_down_by(-math.inf)
+        if self._stream:
+            self._stream.body.shut_down_by(-math.inf)
         elif self._reading:
             self._reading.cancel()
 
-    async def _answer_next(self) -> tuple[Responder, Outbox, Feed] | None:
-        """Return a stream that is still to be sent, so that it does not keep the request alive."""
+    async def _answer_next(self) -> None:
+        """A stream is left to the caller, so that it does not keep its request in memory."""
         writer = self._writer
         try:
             raw = await self._receive()
@@ -82,14 +83,17 @@ class Client:
         except BadRequest as refusal:
             writer.keep_alive = False
             await writer.send_response(Response(refusal.status, f"{refusal}\n"))
-            return None
+            return
         try:
             response = await self._settings.route(request)
             if isinstance(response, EventResponse):
                 responder, outbox = responder_of(response), Outbox()
                 status, feed = await responder.prepare(outbox, raw.method, raw.fields, 200)
                 if feed:
-                    return responder, outbox, feed
+                    self._stream = Stream(responder.body(outbox, feed), responder.headers, writer)
+                    if self._is_shutting_down:
+                        self.shut_down()
+                    return
             elif not isinstance(response, Response):
                 kind = type(response).__name__
                 raise TypeError(f"a route must return an EventResponse or a Response, not {kind}")
@@ -101,7 +105,13 @@ class Client:
         else:
             await writer.send_head(status, responder.headers, None)
             await writer.send_end()
-        return None
+
+    def _end_stream(self, was_written: bool) -> None:
+        writer, self._stream = self._writer, None
+        # Where there are chunks, a missing last one shows a cut, and what was written can arrive.
+        if not was_written or (writer.is_in_a_body and not writer.is_chunked):
+            raise ConnectionAbortedError
+        writer.keep_alive &= not writer.is_in_a_body
 
     async def _receive(self) -> RawRequest:
         """Raises `BadRequest`, or `OSError` if no request comes."""
@@ -134,26 +144,6 @@ class Client:
         data = self._connection.receive_nowait()
         self._parser.unparsed += data or b""
         return data != b""
-
-    async def _stream(self, responder: Responder, outbox: Outbox, feed: Feed) -> None:
-        writer = self._writer
-        async with responder.open_body(outbox, feed, None, poll_hang_up=self._wait_hang_up) as body:
-            self._body = body
-            if self._is_shutting_down:
-                self.shut_down()
-            head: tuple[int, RawHeaders] = await settle_head(feed, 200, responder.headers)
-            await writer.send_head(*head, None)
-            outbox.write_now = writer.send_nowait
-            async for frames in body:
-                await writer.send_part(frames)
-            if not outbox.cut:
-                await writer.send_end()
-            body.finished = True
-        self._body = None
-        if writer.is_in_a_body:
-            writer.keep_alive = False
-            if not (body.finished and writer.is_chunked):
-                raise ConnectionAbortedError
 
     async def _wait_hang_up(self) -> None:
         """Keep the next requests meanwhile. A client that sends too many counts as gone."""

@@ -1,0 +1,32 @@
+"""What fills one response's outbox."""
+
+import abc
+import math
+
+import trio
+
+
+class Feed(abc.ABC):
+    resumable = False
+    """Whether a client loses nothing if this ends now."""
+    lifetime = math.inf
+    """The seconds after which `expire` is called."""
+
+    @abc.abstractmethod
+    def start(self, nursery: trio.Nursery) -> None:
+        """Begin to fill the outbox, and end it some time."""
+
+    @abc.abstractmethod
+    async def wait_ended(self) -> None:
+        """Block until the tasks that `start` began have finished."""
+
+    @abc.abstractmethod
+    def shut_down(self) -> None:
+        """End the outbox soon, because the server is stopping."""
+
+    def expire(self) -> None:
+        self.shut_down()
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Stop, because the response is over."""
