@@ -39,6 +39,7 @@ nav:
       - gateway.md
       - serving.md
       - hub.md
+      - hub-command.md
       - deployment.md
       - testing.md
       - command.md

@@ -7,9 +7,17 @@ import sys
 
 from .. import StreamError
 from . import demo, record, replay, tail
+from .hub import hub_command, token_command
 from .terminal import CommandError, complain
 
-_COMMANDS = {"demo": demo, "tail": tail, "record": record, "replay": replay}
+_COMMANDS = {
+    "demo": demo,
+    "tail": tail,
+    "record": record,
+    "replay": replay,
+    "hub": hub_command,
+    "token": token_command,
+}
 
 
 def main(argv: list[str] | None = None) -> int:
