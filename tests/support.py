@@ -11,12 +11,14 @@ import time
 import tracemalloc
 from pathlib import Path
 
+import httpx
 import pytest
 import trio
 from hypercorn import Config
 from hypercorn.trio import serve
 
-from trio_sse import Flow, StreamError
+from trio_sse import Flow, StreamError, open_client, server
+from trio_sse.testing import open_asgi_client
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -46,8 +48,8 @@ def shared_files(pattern):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        return sock.getsockname()[1]
 
 
 @contextlib.contextmanager
@@ -125,3 +127,68 @@ async def hypercorn(app, shutdown=None, **settings):
         (url,) = await nursery.start(start)
         yield url
         shutdown.set()
+
+
+@contextlib.asynccontextmanager
+async def listener(route, shutdown=None, **options):
+    """Run `serve` and yield its URL. Setting `shutdown` cancels it, as leaving the block does."""
+
+    async def run(task_status):
+        async with trio.open_nursery() as running:
+            start = functools.partial(server.serve, route, **{"port": 0, **options})
+            task_status.started(await running.start(start))
+            await shutdown.wait()
+            running.cancel_scope.cancel()
+
+    shutdown = trio.Event() if shutdown is None else shutdown
+    async with trio.open_nursery() as nursery:
+        yield await nursery.start(run)
+        shutdown.set()
+
+
+def as_route(response):
+    """`response` is a response, or a function that makes one for each request."""
+
+    async def route(request):
+        is_made = isinstance(response, server.EventResponse | server.Response)
+        return response if is_made else response()
+
+    return route
+
+
+def as_app(response):
+    """Like `as_route`, for ASGI."""
+
+    async def app(scope, receive, send):
+        await (await as_route(response)(None))(scope, receive, send)
+
+    return app
+
+
+def on_hypercorn(response, shutdown=None, **settings):
+    return hypercorn(as_app(response), shutdown, **settings)
+
+
+def on_listener(response, shutdown=None, graceful_timeout=None):
+    """The listener's grace period is fixed."""
+    return listener(as_route(response), shutdown)
+
+
+WEB_SERVERS = [on_hypercorn, on_listener]
+
+
+def asgi_client(response):
+    return open_asgi_client(as_app(response))
+
+
+@contextlib.asynccontextmanager
+async def listener_client(response):
+    """Like `asgi_client`, over a socket. A virtual clock gives the kernel a moment to deliver."""
+    clock = trio.lowlevel.current_clock()
+    if getattr(clock, "autojump_threshold", None) == 0:
+        clock.autojump_threshold = 0.002
+    async with (
+        on_listener(response) as url,
+        open_client(base_url=url, timeout=httpx.Timeout(None)) as client,
+    ):
+        yield client

@@ -18,6 +18,13 @@ with atheris.instrument_imports(include=["trio_sse"]):
 
 
 def fuzz(name, seconds, folder):
+    def run_one(data):
+        try:
+            target(data)
+        except BaseException:  # In a forked process, libFuzzer does not get to save the input.
+            (folder / "failing-input").write_bytes(data)
+            raise
+
     logging.disable()
     target, seeds = TARGETS[name]
     corpus = folder / "corpus"
@@ -32,7 +39,7 @@ def fuzz(name, seconds, folder):
         "timeout": 10,
         "verbosity": 0,
     }
-    atheris.Setup([name, str(corpus), *(f"-{k}={v}" for k, v in options.items())], target)
+    atheris.Setup([name, str(corpus), *(f"-{k}={v}" for k, v in options.items())], run_one)
     atheris.Fuzz()
 
 

@@ -15,9 +15,11 @@ import trio.testing
 import trio_sse
 from tests.wire.reference import reference_events
 from trio_sse import Event, EventTooLarge, StreamError, llm
+from trio_sse._http.request_parser import BadRequest, RequestParser
 from trio_sse.llm._framing import ChunkDecoder
 from trio_sse.server import open_hub
 from trio_sse.server._hub.store import Position
+from trio_sse.server._listener.messages import as_request
 from trio_sse.testing import Cut, Raw, ScriptedServer, Status, _recording, body_of, fake_reply
 
 DECODERS = trio_sse.SseDecoder, trio_sse.DataLineDecoder, trio_sse.JsonLinesDecoder, ChunkDecoder
@@ -197,6 +199,52 @@ def response_seeds():
     return [bytes([choice]) + seed for choice in range(8) for seed in seeds]
 
 
+def parse_requests(reads, *limits):
+    """Return the requests that the listener would answer, and whether it would then refuse."""
+    parser, seen = RequestParser(*limits), []
+    try:
+        for read in reads:
+            parser.unparsed += read
+            while raw := parser.next_request():
+                request = as_request(raw)
+                assert request.path.startswith("/") or request.path == "*"
+                query, headers = request.query.multi_items(), request.headers.multi_items()
+                seen.append((request.method, request.path, query, headers, request.body))
+                if not raw.keep_alive:
+                    return seen, False
+    except BadRequest as refusal:
+        assert refusal.status in (400, 413, 414, 431, 505)  # noqa: PT017
+        return seen, True
+    return seen, False
+
+
+def requests(data):
+    assert parse_requests([data]) == parse_requests(split(data))
+    for *_, headers, body in parse_requests(split(data), 200, 8)[0]:
+        assert sum(len(name) + len(value) for name, value in headers) <= 200
+        assert len(body) <= 8
+
+
+def request_seeds():
+    post = b"POST /a%20b?c=%C3%A9&c HTTP/1.1\r\nhost: x\r\n"
+    upgrade = b"connection: upgrade\r\nupgrade: h2c\r\n"
+    sized = b"content-length: 2\r\n\r\nhi"
+    chunked = b"transfer-encoding: chunked\r\n\r\n2;a=b\r\nhi\r\n0\r\n%b\r\n"
+    trailers = b"", b"x: y\r\n", b"connection: close\r\n", b"content-length: 1\r\n", upgrade
+    seeds = [
+        b"GET / HTTP/1.0\r\nconnection: keep-alive\r\n\r\n",
+        b"GET http://[::1]:1/a?b HTTP/1.1\r\nhost: x\r\nconnection: close\r\n\r\n",
+        b"OPTIONS * HTTP/1.1\r\nhost: x\r\n\r\n",
+        b"CONNECT x:1 HTTP/1.1\r\nhost: x\r\n\r\n",
+        *(
+            post + offer + body
+            for offer in (b"", upgrade, b"expect: 100-continue\r\n")
+            for body in (sized, *(chunked % trailer for trailer in trailers))
+        ),
+    ]
+    return [seed * 2 for seed in seeds]
+
+
 def hub_ids(data):
     """An id resumes exactly where it points, or else gets `gap`."""
     text = data.decode("latin-1")
@@ -243,6 +291,7 @@ TARGETS = {
     "replies": (replies, reply_seeds),
     "shapes": (shapes, lambda: [bytes([number, 1, 2, 3, 4]) for number in range(6)]),
     "responses": (responses, response_seeds),
+    "requests": (requests, request_seeds),
     "hub_ids": (hub_ids, lambda: [b"@-4", b"@-0", str(Position("0" * 12, 4)).encode()]),
     "recordings": (recordings, recording_seeds),
 }

@@ -11,12 +11,12 @@ import trio
 from google import genai
 
 from tests.llm.replies import DIALECTS, chat, fold, load, recordings, sse
-from tests.support import hypercorn
+from tests.support import WEB_SERVERS, asgi_client
 from tests.testing import test_fakes as sdks
 from tests.testing.test_fakes import ALL, ARGUMENTS, CONTENT, TEXT, THOUGHT
 from trio_sse import llm
 from trio_sse.server import EventResponse, relay
-from trio_sse.testing import ScriptedServer, Stall, Status, fake_reply, open_asgi_client
+from trio_sse.testing import ScriptedServer, Stall, Status, fake_reply
 
 SECRET = "sk-secret"
 TAKE_OBJECTS = llm.Anthropic, llm.Gemini, llm.Ollama
@@ -37,16 +37,16 @@ SDKS = {
 async def gateway(source, to, *scripts, ping=None, **options):
     upstream = ScriptedServer(*scripts)
 
-    async def app(scope, receive, send):
+    def respond():
         reply = llm.open_reply(upstream.url, source, client=client, json={}, **options)
-        await EventResponse(relay(reply, to=to), ping=ping)(scope, receive, send)
+        return EventResponse(relay(reply, to=to), ping=ping)
 
     async with upstream.client() as client:
-        yield app
+        yield respond
 
 
 async def relayed(source, to, script, **options):
-    async with gateway(source, to, script, **options) as app, open_asgi_client(app) as client:
+    async with gateway(source, to, script, **options) as respond, asgi_client(respond) as client:
         response = await client.post("/")
     assert response.headers["content-type"] == to.decoder().media_type
     return response.content
@@ -125,15 +125,16 @@ class Recanting(llm.OpenAIChat):
 @pytest.mark.parametrize("to", [*ALL, None])
 async def test_a_withdrawn_piece_is_an_error(to):
     script = [sse(chat(content="Hi"), "[DONE]")]
-    async with gateway(Recanting, to, script) as app, open_asgi_client(app) as client:
+    async with gateway(Recanting, to, script) as respond, asgi_client(respond) as client:
         body = (await client.post("/")).content
     with pytest.raises(llm.ProviderError, match="took back"):
         fold(to or llm.Deltas, body).result()
 
 
+@pytest.mark.parametrize("web_server", WEB_SERVERS)
 @pytest.mark.parametrize("to", SDKS)
 @pytest.mark.parametrize("source", DIALECTS.values())
-async def test_the_sdks_read_a_relay_and_its_failures(source, to):
+async def test_the_sdks_read_a_relay_and_its_failures(source, to, web_server):
     read, raised = SDKS[to]
     head, *frames = fake_reply(source, **CONTENT)
     scripts = [
@@ -142,7 +143,7 @@ async def test_the_sdks_read_a_relay_and_its_failures(source, to):
         fake_reply(source, TEXT, error=SECRET),
         fake_reply(source, TEXT, cut=True),
     ]
-    async with gateway(source, to, *scripts, ping=0.01) as app, hypercorn(app) as url:
+    async with gateway(source, to, *scripts, ping=0.01) as respond, web_server(respond) as url:
         assert await trio.to_thread.run_sync(read, url) == (TEXT, THOUGHT, ARGUMENTS)
         for kind in "status 429", "ProviderError", "Truncated":
             with pytest.raises(raised, match=kind) as caught:

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import trio
 
-from tests.support import free_port, program, serving
+from tests.support import WEB_SERVERS, asgi_client, free_port, listener_client, program, serving
 
 
 class Redis:
@@ -65,3 +65,15 @@ def hub_url(request, tmp_path):
     else:
         with running(tmp_path, request.param) as server:
             yield server.url
+
+
+@pytest.fixture(params=WEB_SERVERS)
+def web_server(request):
+    """A function that serves a response, on Hypercorn and on the listener in turn."""
+    return request.param
+
+
+@pytest.fixture(params=[asgi_client, listener_client])
+def client_of(request):
+    """A function that opens a client of a response. Both kinds work on a virtual clock."""
+    return request.param

@@ -9,10 +9,9 @@ import trio.testing
 
 import trio_sse
 from tests.server.hubs import names, publish, take
-from tests.support import data_until_failure, hypercorn, numbered
+from tests.support import data_until_failure, numbered
 from trio_sse import Event, EventTooLarge, SlowConsumer, comment, delta, llm, open_stream, retry
 from trio_sse.server import Failure, TopicFinished, end_streams, open_hub
-from trio_sse.testing import open_asgi_client
 
 
 async def test_a_new_subscriber_gets_only_new_events_of_its_topics(hub_url):
@@ -215,7 +214,7 @@ async def test_closing_sends_no_done(hub_url):
             await publish(hub, "a", 2)
 
 
-async def test_a_reloaded_page_gets_all_of_an_answer_and_then_204(hub_url):
+async def test_a_reloaded_page_gets_all_of_an_answer_and_then_204(hub_url, web_server):
     async def answer(send):
         for n in range(3000):
             await send.send(delta(f"{n} "))
@@ -225,7 +224,7 @@ async def test_a_reloaded_page_gets_all_of_an_answer_and_then_204(hub_url):
     reloaded = trio.Event()
     async with (
         open_hub(hub_url, history=10) as hub,
-        hypercorn(hub.response("a", replay=True)) as url,
+        web_server(hub.response("a", replay=True)) as url,
         trio.open_nursery() as nursery,
     ):
         nursery.start_soon(hub.run, "a", answer)
@@ -240,8 +239,8 @@ async def test_a_reloaded_page_gets_all_of_an_answer_and_then_204(hub_url):
             assert stream.response.status_code == 204
 
 
-async def test_a_client_can_resume_before_its_first_event(hub_url):
-    async with open_hub(hub_url) as hub, hypercorn(hub.response("a")) as url:
+async def test_a_client_can_resume_before_its_first_event(hub_url, web_server):
+    async with open_hub(hub_url) as hub, web_server(hub.response("a")) as url:
         async with trio_sse.open_client() as client, client.stream("GET", url) as response:
             decoder = trio_sse.SseDecoder()
             reader = trio_sse.EventReader(None, decoder)
@@ -253,12 +252,12 @@ async def test_a_client_can_resume_before_its_first_event(hub_url):
             assert await take(stream, 1) == ["meanwhile"]
 
 
-async def test_a_shutdown_sends_clients_elsewhere(hub_url):
+async def test_a_shutdown_sends_clients_elsewhere(hub_url, web_server):
     shutdown = trio.Event()
     async with open_hub(hub_url) as hub:
         (id,) = await publish(hub, "a", 1)
         async with (
-            hypercorn(hub.response("a"), shutdown, graceful_timeout=60) as url,
+            web_server(hub.response("a"), shutdown, graceful_timeout=60) as url,
             open_stream(url, last_event_id=id) as stream,
         ):
             shutdown.set()
@@ -268,7 +267,7 @@ async def test_a_shutdown_sends_clients_elsewhere(hub_url):
             assert stream.statistics().events_received == 0
 
 
-async def test_a_client_outlasts_shutdowns_in_a_row(autojump_clock):
+async def test_a_client_outlasts_shutdowns_in_a_row(autojump_clock, client_of):
     async def restart_twice():
         for _ in range(2):
             while not hub.statistics().subscribers:  # noqa: ASYNC110
@@ -280,16 +279,16 @@ async def test_a_client_outlasts_shutdowns_in_a_row(autojump_clock):
 
     async with (
         open_hub() as hub,
-        open_asgi_client(hub.response("a")) as client,
-        open_stream("http://asgi.test", client=client) as stream,
+        client_of(hub.response("a")) as client,
+        open_stream(str(client.base_url), client=client) as stream,
         trio.open_nursery() as nursery,
     ):
         nursery.start_soon(restart_twice)
         assert await take(stream, 1) == ["1"]
 
 
-async def test_an_empty_response_ends_at_once_with_an_id_and_a_retry(autojump_clock):
-    async with open_hub() as hub, open_asgi_client(hub.response("a")) as client:
+async def test_an_empty_response_ends_at_once_with_an_id_and_a_retry(autojump_clock, client_of):
+    async with open_hub() as hub, client_of(hub.response("a")) as client:
         (id,) = await publish(hub, "a", 1)
         async with client.stream("GET", "/", headers={"last-event-id": id}) as response:
             end_streams()
@@ -297,8 +296,8 @@ async def test_an_empty_response_ends_at_once_with_an_id_and_a_retry(autojump_cl
         assert trio.current_time() == 0
 
 
-async def test_a_response_that_has_no_id_to_give_is_cut(redis):
-    async with open_hub(redis.url) as hub, hypercorn(hub.response("a")) as url:
+async def test_a_response_that_has_no_id_to_give_is_cut(redis, web_server):
+    async with open_hub(redis.url) as hub, web_server(hub.response("a")) as url:
         redis.kill()
         async with trio_sse.open_client() as client, client.stream("GET", url) as response:
             end_streams()
@@ -451,20 +450,20 @@ async def test_latest_starts_with_each_topics_newest_event(hub_url):
         assert await names(hub.subscribe("a", "b", latest=True)) == ["topic-done", "done"]
 
 
-async def test_the_header_counts_before_the_routes_id(autojump_clock):
+async def test_the_header_counts_before_the_routes_id(autojump_clock, client_of):
     async with open_hub() as hub:
         ids = await publish(hub, "a", 1, 2, 3)
-        async with open_asgi_client(hub.response("a", last_event_id=ids[0], lifetime=1)) as client:
+        async with client_of(hub.response("a", last_event_id=ids[0], lifetime=1)) as client:
             plain = await client.get("/")
             resumed = await client.get("/", headers={"last-event-id": ids[1]})
     assert re.findall("id: (.*)", plain.text) == ids
     assert re.findall("id: (.*)", resumed.text) == ids[2:]
 
 
-async def test_a_lifetime_makes_the_client_ask_again_and_lose_nothing(autojump_clock):
-    async def app(scope, receive, send):
-        requests.append(scope["type"] == "http")
-        await hub.response("a", latest=True, lifetime=0.5)(scope, receive, send)
+async def test_a_lifetime_makes_the_client_ask_again_and_lose_nothing(autojump_clock, client_of):
+    def respond():
+        requests.append(True)
+        return hub.response("a", latest=True, lifetime=0.5)
 
     async def publish_slowly():
         for n in range(1, 4):
@@ -472,21 +471,21 @@ async def test_a_lifetime_makes_the_client_ask_again_and_lose_nothing(autojump_c
             await publish(hub, "a", n)
 
     requests = []
-    async with open_hub() as hub, open_asgi_client(app) as client, trio.open_nursery() as nursery:
+    async with open_hub() as hub, client_of(respond) as client, trio.open_nursery() as nursery:
         await publish(hub, "a", 0)
         nursery.start_soon(publish_slowly)
-        async with open_stream("http://asgi.test", client=client) as stream:
+        async with open_stream(str(client.base_url), client=client) as stream:
             assert [(await stream.receive()).data for _ in range(4)] == ["0", "1", "2", "3"]
         assert sum(requests) > 10
         with pytest.raises(ValueError, match="lifetime"):
             hub.response("a", lifetime=0)
 
 
-async def test_comments_and_retries_reach_clients_in_order_but_not_channels(hub_url):
+async def test_comments_and_retries_reach_clients_in_order_but_not_channels(hub_url, client_of):
     async def source(send):
         await send.send(comment("event: done") + b"retry:7\r\ndata: 1\r\n\r\n")
 
-    async with open_hub(hub_url) as hub, open_asgi_client(hub.response("a", replay=True)) as client:
+    async with open_hub(hub_url) as hub, client_of(hub.response("a", replay=True)) as client:
         await hub.publish("a", retry(5))
         await hub.run("a", source)
         assert re.sub("id: .*\n", "", (await client.get("/")).text) == (

@@ -1,4 +1,4 @@
-"""`relay(to=)` as a response: its status, hang-ups and shutdown, on each framework."""
+"""`relay(to=)` as a response: status, hang-ups and shutdown, in frameworks and on the listener."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from tests.hardening.stepping import sweep
 from tests.llm.replies import fold
-from tests.support import ROOT
+from tests.support import ROOT, asgi_client, listener_client
 from trio_sse import llm
 from trio_sse.server import EventResponse, end_streams, relay
 from trio_sse.testing import ScriptedServer, Stall, Status, fake_reply, open_asgi_client
@@ -20,18 +20,11 @@ from trio_sse.testing import ScriptedServer, Stall, Status, fake_reply, open_asg
 HEAD, *FRAMES = fake_reply(llm.OpenAIChat, "one two three")
 
 
-def bare(respond):
-    async def app(scope, receive, send):
-        await respond()(scope, receive, send)
-
-    return app
-
-
 def on_starlette(respond):
     async def route(request):
         return respond().starlette()
 
-    return Starlette(routes=[Route("/", route)])
+    return open_asgi_client(Starlette(routes=[Route("/", route)]))
 
 
 def on_quart(respond):
@@ -41,10 +34,13 @@ def on_quart(respond):
     async def route():
         return respond().quart()
 
-    return app
+    return open_asgi_client(app)
 
 
-@pytest.fixture(params=[bare, on_starlette, on_quart])
+IN_MEMORY = [asgi_client, on_starlette, on_quart]
+
+
+@pytest.fixture(params=[*IN_MEMORY, listener_client])
 def gateway(request):
     @contextlib.asynccontextmanager
     async def open_gateway(*scripts, to=llm.Anthropic):
@@ -58,7 +54,7 @@ def gateway(request):
             reply = llm.open_first(*replies) if scripts[1:] else replies[0]
             return EventResponse(relay(reply, to=to), headers={"x-mine": "1"})
 
-        async with upstream.client() as inner, open_asgi_client(request.param(respond)) as client:
+        async with upstream.client() as inner, request.param(respond) as client:
             yield upstream, client
 
     return open_gateway
@@ -123,6 +119,7 @@ async def test_head_asks_no_model(gateway):
     assert not upstream.requests
 
 
+@pytest.mark.parametrize("gateway", IN_MEMORY, indirect=True)
 @pytest.mark.parametrize("kind", ["block", "call"])
 async def test_cancelled_at_every_step(gateway, kind, autojump_clock):
     """Cancelling the block stops the server too; cancelling the call is a client that hangs up."""

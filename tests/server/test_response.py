@@ -1,4 +1,4 @@
-"""`EventResponse` on Hypercorn, bare and in each framework, over HTTP/1.1 and HTTP/2."""
+"""`EventResponse` on the listener, and on Hypercorn: bare, in each framework, and over HTTP/2."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from starlette.middleware.gzip import GZipMiddleware
 from starlette.routing import Route
 
 from tests.llm.replies import chat, sse
-from tests.support import hypercorn
+from tests.support import hypercorn, on_hypercorn, on_listener
 from trio_sse import Event, delta, done, failure, llm, open_client, open_stream
 from trio_sse.server import EventResponse, Failure, end_streams, open_hub, relay
 from trio_sse.testing import Cut, ScriptedServer, Stall, Status
@@ -70,17 +70,31 @@ def in_quart(response):
     return app
 
 
-@pytest.fixture(
-    params=[lambda r: r, in_starlette, in_fastapi, in_quart],
-    ids=["bare", "starlette", "fastapi", "quart"],
-)
-def wrap(request):
-    return request.param
+def framed(wrap):
+    return lambda response: hypercorn(wrap(response))
 
 
-@pytest.fixture(params=["1.1", "2"])
-def version(request):
-    return request.param
+HOSTS = {
+    "listener": on_listener,
+    "bare": on_hypercorn,
+    "starlette": framed(in_starlette),
+    "fastapi": framed(in_fastapi),
+    "quart": framed(in_quart),
+}
+
+
+def on_each_version(*names):
+    """Parametrise `host` and `version`. The listener has no HTTP/2."""
+    cases = [
+        pytest.param(HOSTS[name], version, id=f"{name}-{version}")
+        for name in names
+        for version in (["1.1"] if name == "listener" else ["1.1", "2"])
+    ]
+    return pytest.mark.parametrize(("host", "version"), cases)
+
+
+everywhere = on_each_version(*HOSTS)
+on_each_host = pytest.mark.parametrize("host", HOSTS.values(), ids=HOSTS)
 
 
 def client_for(version):
@@ -155,13 +169,14 @@ async def read(url, client=None):
 
 
 @pytest.mark.parametrize(("source", "expected"), ENDINGS.values(), ids=ENDINGS)
-async def test_done_comes_once_and_last(source, expected, wrap, version):
-    async with hypercorn(wrap(EventResponse(source))) as url, client_for(version) as client:
+@everywhere
+async def test_done_comes_once_and_last(source, expected, host, version):
+    async with host(EventResponse(source)) as url, client_for(version) as client:
         assert await read(url, client) == expected
 
 
-async def test_a_hidden_failure_is_logged_and_done_can_be_left_out(caplog):
-    async with hypercorn(EventResponse(raises, done=False)) as url:
+async def test_a_hidden_failure_is_logged_and_done_can_be_left_out(caplog, web_server):
+    async with web_server(EventResponse(raises, done=False)) as url:
         assert await read(url) == [("delta", "a"), FIXED]
     assert "KeyError: 'secret'" in caplog.text
 
@@ -186,9 +201,10 @@ def flooding():
     return Producer(itertools.repeat(delta("x" * 1000)))
 
 
-async def test_headers_go_out_at_once_and_a_hang_up_cancels_the_producer(wrap, version):
+@everywhere
+async def test_headers_go_out_at_once_and_a_hang_up_cancels_the_producer(host, version):
     producer = Producer()
-    async with hypercorn(wrap(EventResponse(producer, headers={"X-Mine": "1"}))) as url:
+    async with host(EventResponse(producer, headers={"X-Mine": "1"})) as url:
         async with client_for(version) as client, open_stream(url, client=client) as stream:
             headers = stream.response.headers
             await producer.started.wait()
@@ -199,11 +215,28 @@ async def test_headers_go_out_at_once_and_a_hang_up_cancels_the_producer(wrap, v
     assert "content-length" not in headers
 
 
-async def test_head_starts_no_producer(wrap, version):
+@everywhere
+async def test_head_starts_no_producer(host, version):
     producer = Producer()
-    async with hypercorn(wrap(EventResponse(producer))) as url, client_for(version) as client:
+    async with host(EventResponse(producer)) as url, client_for(version) as client:
         assert (await client.head(url)).headers["content-type"] == "text/event-stream"
     assert not producer.started.is_set()
+
+
+async def test_options_is_204_and_starts_no_producer(web_server):
+    producer = Producer()
+    async with web_server(EventResponse(producer)) as url, open_client() as client:
+        assert (await client.options(url)).status_code == 204
+    assert not producer.started.is_set()
+
+
+async def test_end_streams_ends_a_stream_and_leaves_the_server_running(web_server):
+    async with web_server(EventResponse(Producer([delta("a")]))) as url, open_client() as client:
+        for _ in range(2):
+            async with open_stream(url, client=client) as stream:
+                await stream.receive()
+                end_streams()
+                assert [event.event async for event in stream] == ["error", "done"]
 
 
 @contextlib.asynccontextmanager
@@ -226,10 +259,11 @@ async def stalled_client(url, version):
         yield wait_dropped
 
 
-async def test_a_client_that_stops_reading_costs_bounded_memory_and_is_dropped(wrap, version):
+@everywhere
+async def test_a_client_that_stops_reading_costs_bounded_memory_and_is_dropped(host, version):
     producer = flooding()
     async with (
-        hypercorn(wrap(EventResponse(producer, send_timeout=0.3))) as url,
+        host(EventResponse(producer, send_timeout=0.3)) as url,
         stalled_client(url, version) as wait_dropped,
     ):
         with trio.fail_after(5):
@@ -238,8 +272,11 @@ async def test_a_client_that_stops_reading_costs_bounded_memory_and_is_dropped(w
     assert producer.sent < (2 if version == "2" else 20) * 2**20  # The kernel holds some for TCP.
 
 
+@on_each_version("listener", "bare")
 @pytest.mark.parametrize("explicit", [False, True])
-async def test_shutting_down_ends_streams_and_does_not_wait_for_stalled_clients(explicit, version):
+async def test_shutting_down_ends_streams_and_does_not_wait_for_stalled_clients(
+    explicit, host, version
+):
     async def stall(url):
         async with stalled_client(url, version):
             await trio.sleep_forever()
@@ -248,7 +285,7 @@ async def test_shutting_down_ends_streams_and_does_not_wait_for_stalled_clients(
     app = EventResponse(lambda send: producers[producers[0].started.is_set()](send))
     async with trio.open_nursery() as nursery, client_for(version) as client:
         async with (
-            hypercorn(app, shutdown, graceful_timeout=60 if explicit else 1.5) as url,
+            host(app, shutdown, graceful_timeout=60 if explicit else 1.5) as url,
             open_stream(url, client=client) as stream,
         ):
             nursery.start_soon(stall, url)
@@ -277,13 +314,14 @@ async def call(app, on_write=None, **scope):
     return writes
 
 
-async def test_pings_come_only_when_idle(autojump_clock):
+async def test_pings_come_only_when_idle(autojump_clock, client_of):
     async def source(send):
         for pause in 10, 10, 40:
             await trio.sleep(pause)
             await send.send(delta("a"))
 
-    writes = await call(EventResponse(source))
+    async with client_of(EventResponse(source)) as client, client.stream("GET", "/") as response:
+        writes = [(round(trio.current_time(), 1), data) async for data in response.aiter_raw()]
     assert [at for at, data in writes if data.startswith(b":")] == [35, 50]
     assert [at for at, data in writes if b"delta" in data] == [10, 20, 60]
 
@@ -352,14 +390,14 @@ async def test_a_producer_may_wind_down_after_its_own_done_but_not_for_ever(auto
     assert (saved, trio.current_time()) == ([True], 1)
 
 
-async def test_a_generator_that_holds_a_stream_is_closed_on_a_hang_up():
+async def test_a_generator_that_holds_a_stream_is_closed_on_a_hang_up(web_server):
     async def source():
         async with open_stream(upstream.url) as stream:
             async for event in stream:
                 yield event
 
     upstream = ScriptedServer(itertools.repeat(delta("a") * 1000))
-    async with upstream.listen(), hypercorn(EventResponse(source)) as url:
+    async with upstream.listen(), web_server(EventResponse(source)) as url:
         async with open_stream(url) as stream:
             await stream.receive()
             await trio.sleep(0.1)
@@ -367,10 +405,11 @@ async def test_a_generator_that_holds_a_stream_is_closed_on_a_hang_up():
             await upstream.wait_hang_up()
 
 
-async def test_a_finished_hub_topic_is_204_in_every_framework(wrap):
+@on_each_host
+async def test_a_finished_hub_topic_is_204_in_every_framework(host):
     async with (
         open_hub() as hub,
-        hypercorn(wrap(hub.response("a"))) as url,
+        host(hub.response("a")) as url,
         open_client() as client,
     ):
         id = await hub.finish("a")
@@ -392,11 +431,7 @@ def test_bad_options(options):
 
 
 def relaying(upstream):
-    async def app(scope, receive, send):
-        reply = llm.open_reply(upstream.url, llm.OpenAIChat, json={})
-        await EventResponse(relay(reply))(scope, receive, send)
-
-    return app
+    return lambda: EventResponse(relay(llm.open_reply(upstream.url, llm.OpenAIChat, json={})))
 
 
 @pytest.mark.parametrize(
@@ -407,31 +442,33 @@ def relaying(upstream):
         ([Cut()], "Truncated"),
     ],
 )
-async def test_a_relay_tells_only_the_kind_of_failure(script, told):
+async def test_a_relay_tells_only_the_kind_of_failure(script, told, web_server):
     upstream = ScriptedServer(script)
-    async with upstream.listen(), hypercorn(relaying(upstream)) as url:
+    async with upstream.listen(), web_server(relaying(upstream)) as url:
         assert await read(url) == [
             ("error", {"error": f"the upstream model failed: {told}"}),
             FAILED,
         ]
 
 
-async def test_a_relayed_reply_reads_back_as_it_was():
+async def test_a_relayed_reply_reads_back_as_it_was(web_server):
     call = {"id": "c", "function": {"name": "f", "arguments": '{"a":1}'}}
     body = sse(
         chat(content="a"), {**chat("stop", tool_calls=[call]), "usage": {"prompt_tokens": 3}}
     )
     upstream = ScriptedServer([body])
-    async with upstream.listen(), hypercorn(relaying(upstream)) as url:
+    async with upstream.listen(), web_server(relaying(upstream)) as url:
         reply = await llm.collect(url, llm.Deltas)
     assert (reply.text, reply.finish_reason, reply.input_tokens) == ("a", "stop", 3)
     assert reply.tool_calls == [llm.ToolCall("c", "f", {"a": 1}, '{"a":1}')]
 
 
-async def test_through_nginx_each_event_arrives_alone_and_a_hang_up_travels_upstream(nginx):
+async def test_through_nginx_each_event_arrives_alone_and_a_hang_up_travels_upstream(
+    nginx, web_server
+):
     arrived = trio.Event()
     upstream = ScriptedServer([sse(chat(content="a")), arrived, sse(chat(content="b")), Stall()])
-    async with upstream.listen(), hypercorn(relaying(upstream)) as url:
+    async with upstream.listen(), web_server(relaying(upstream)) as url:
         with trio.fail_after(10):
             async with open_stream(nginx(f"location / {{ proxy_pass {url}; }}")["http"]) as stream:
                 assert (await stream.receive()).json() == {"text": "a"}
@@ -440,12 +477,13 @@ async def test_through_nginx_each_event_arrives_alone_and_a_hang_up_travels_upst
             await upstream.wait_hang_up()
 
 
-async def test_a_flood_arrives_whole_when_the_socket_takes_only_part_of_a_write(wrap):
+@on_each_host
+async def test_a_flood_arrives_whole_when_the_socket_takes_only_part_of_a_write(host):
     async def source():
         for n in range(600):
             yield Event(f"{n} " * 10_000)
 
-    async with hypercorn(wrap(EventResponse(source))) as url, open_client() as client:
+    async with host(EventResponse(source)) as url, open_client() as client:
         for _ in range(2):  # The connection serves the next request too.
             async with open_stream(url, client=client) as stream:
                 await trio.sleep(0.1)

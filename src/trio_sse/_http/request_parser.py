@@ -106,6 +106,8 @@ class RequestParser:
 
     def on_message_complete(self) -> None:
         if self.unfinished and self._parser and not self._parser.should_upgrade():
+            # httptools obeys a `Connection: close` in a trailer too, and reads nothing after it.
+            self.unfinished.keep_alive &= self._parser.should_keep_alive()
             self._complete.append(self.unfinished)
             self.unfinished = None
 

@@ -60,6 +60,8 @@ def as_request(raw: RawRequest) -> Request:
     """Raises `BadRequest`."""
     if raw.version == "1.1" and len(raw.values(b"host")) != 1:
         raise BadRequest(400, "a request needs exactly one Host header")
+    if raw.method == "CONNECT":  # A 2xx from the route would tell the client it has a tunnel.
+        raise BadRequest(400, "this server is not a proxy")
     try:
         path, _, query = raw.target.decode().partition("?")
         if not path.startswith(("/", "*")):  # The form for proxies, which servers must take too.
@@ -68,5 +70,7 @@ def as_request(raw: RawRequest) -> Request:
         unquote(query, errors="strict")  # Or different bytes would read as the same text.
     except ValueError:
         raise BadRequest(400, "the URL is not valid, or not UTF-8") from None
+    if not (path.startswith("/") or path == "*"):
+        raise BadRequest(400, "the URL's path must start with a slash")
     headers = httpx.Headers(raw.fields)
     return Request(raw.method, path, httpx.QueryParams(query), headers, bytes(raw.body))
