@@ -5,6 +5,7 @@ workers of its own, on loopback, and prints its figures beside their limits.
 """
 
 import contextlib
+import itertools
 import logging
 import resource
 import sys
@@ -31,23 +32,27 @@ def report(what, figure, limit=None):
 
 
 class Site:
-    """Workers that share one port, and each have one of their own."""
+    """Two workers. On Hypercorn they also share a port; on `serve`, clients take them in turn."""
 
-    def __init__(self, redis, hub, client, processes):
-        self.redis, self.hub, self.client = redis, hub, client
-        self.workers, self.urls = [], []
-        self._processes, self._port = processes, free_port()
-        self.url = f"http://127.0.0.1:{self._port}"
+    def __init__(self, kind, redis, hub, client, processes):
+        self.kind, self.redis, self.hub, self.client = kind, redis, hub, client
+        self._processes, self._ports = processes, [free_port() for _ in range(3)]
+        *self.urls, shared = (f"http://127.0.0.1:{port}" for port in self._ports)
+        self._entrances = itertools.cycle([shared] if kind == "hypercorn" else self.urls)
+        self.workers = {}
 
-    async def start_worker(self):
-        port = free_port()
-        command = [sys.executable, "-m", "tests.soak_hub_worker", self.redis.url]
-        worker = serving([*command, str(self._port), str(port)], port)
-        self.workers.append(await trio.to_thread.run_sync(self._processes.enter_context, worker))
-        self.urls.append(f"http://127.0.0.1:{port}")
+    @property
+    def url(self):
+        return next(self._entrances)
+
+    async def start_worker(self, index):
+        command = [sys.executable, "-m", "tests.soak_hub_worker", self.kind, self.redis.url]
+        port = self._ports[index]
+        worker = serving([*command, str(self._ports[-1]), str(port)], port)
+        self.workers[index] = await trio.to_thread.run_sync(self._processes.enter_context, worker)
 
     async def figures(self, name):
-        return [(await self.client.get(f"{url}/figures")).json()[name] for url in self.urls[-2:]]
+        return [(await self.client.get(f"{url}/figures")).json()[name] for url in self.urls]
 
     async def wait_for_subscribers(self, count):
         while sum(await self.figures("subscribers")) < count:  # noqa: ASYNC110
@@ -192,16 +197,16 @@ async def restart(site):
         site.workers[0].terminate()
         await trio.sleep(1.5)
         site.workers[1].terminate()
-        for worker in site.workers[:2]:
-            await site.start_worker()
-            assert await trio.to_thread.run_sync(worker.wait, 30) == 0
+        for index in 0, 1:
+            assert await trio.to_thread.run_sync(site.workers[index].wait, 30) == 0
+            await site.start_worker(index)
         await site.hub.publish("news", numbered(5, 10))
         await wait_for(arrivals, 2000 * 10)
         report("seconds from the first SIGTERM until all have resumed", arrivals[-1] - started)
         nursery.cancel_scope.cancel()
 
 
-async def run(load):
+async def run(load, kind):
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as processes:
         redis = Redis(folder)
         redis.start()
@@ -210,9 +215,9 @@ async def run(load):
             open_hub(redis.url, history=HISTORY) as hub,
             trio_sse.open_client(timeout=SECONDS_FOR_A_LOAD) as client,
         ):
-            site = Site(redis, hub, client, processes)
-            for _ in range(2):
-                await site.start_worker()
+            site = Site(kind, redis, hub, client, processes)
+            for index in 0, 1:
+                await site.start_worker(index)
             with trio.fail_after(SECONDS_FOR_A_LOAD):
                 await load(site)
 
@@ -225,5 +230,7 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 20_000), most_files))
     for name in sys.argv[1:] or LOADS:
         print(f"{name}: {LOADS[name].__doc__}", flush=True)
-        trio.run(run, LOADS[name])
+        for kind in "serve", "hypercorn":
+            print(f" on {kind}", flush=True)
+            trio.run(run, LOADS[name], kind)
     sys.exit(f"over the limit: {'; '.join(missed)}" if missed else 0)

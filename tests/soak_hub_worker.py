@@ -1,6 +1,7 @@
-"""A worker for the hub's soak: python -m tests.soak_hub_worker REDIS_URL SHARED_PORT OWN_PORT"""
+"""A worker for the hub's soak: python -m tests.soak_hub_worker SERVER REDIS_URL PORT ..."""
 
 import contextlib
+import functools
 import gc
 import json
 import re
@@ -14,7 +15,7 @@ import trio
 from hypercorn import Config
 from hypercorn.trio import serve
 
-from trio_sse import Event
+from trio_sse import Event, server
 from trio_sse.server import HubUnavailable, open_hub
 
 HISTORY = 10_000
@@ -33,7 +34,7 @@ class Collections:
         self.seconds += time.monotonic() * (1 if phase == "stop" else -1)
 
 
-async def main(redis_url, *ports):
+async def main(kind, redis_url, *ports):
     async def keep_publishing():
         while True:
             await trio.sleep(0.05)
@@ -43,19 +44,26 @@ async def main(redis_url, *ports):
             publishes.append(trio.current_time() - started)
             unpaused.append(publishes[-1] - (collections.seconds - paused))
 
-    async def app(scope, receive, send):
-        if scope.get("path") != "/figures":
-            topics = scope.get("path", "/none")[1:].split(",")
-            replay = scope.get("query_string") == b"replay"
-            return await hub.response(*topics, replay=replay)(scope, receive, send)
+    def respond(path, replay):
+        if path != "/figures":
+            return hub.response(*path[1:].split(","), replay=replay)
         figures = {
             "subscribers": sum(hub.statistics().subscribers.values()),
             "slowest_publish": max(publishes, default=0),
             "slowest_unpaused": max(unpaused, default=0),
             "peak": peak_mebibytes(),
         }
+        return server.Response(200, json.dumps(figures))
+
+    async def route(request):
+        return respond(request.path, "replay" in request.query)
+
+    async def app(scope, receive, send):
+        response = respond(scope.get("path", "/none"), scope.get("query_string") == b"replay")
+        if not isinstance(response, server.Response):
+            return await response(scope, receive, send)
         await send({"type": "http.response.start", "status": 200})
-        await send({"type": "http.response.body", "body": json.dumps(figures).encode()})
+        await send({"type": "http.response.body", "body": response.body.encode()})
 
     publishes, unpaused = [], []
     gc.callbacks.append(collections := Collections())
@@ -69,7 +77,11 @@ async def main(redis_url, *ports):
     with trio.open_signal_receiver(signal.SIGTERM) as signals, trio.move_on_after(600):
         async with open_hub(redis_url, history=HISTORY) as hub, trio.open_nursery() as nursery:
             nursery.start_soon(keep_publishing)
-            await serve(app, config, shutdown_trigger=signals.__anext__)
+            if kind == "hypercorn":
+                await serve(app, config, shutdown_trigger=signals.__anext__)
+            else:
+                nursery.start_soon(functools.partial(server.serve, route, port=int(ports[-1])))
+                await anext(signals)
             nursery.cancel_scope.cancel()
 
 

@@ -125,7 +125,7 @@ async def deliveries(start, subscribers, count):
                 delays.append(max(reader.reads[-1][0] for reader in readers) - sent_at)
     for reader in readers:
         reader.check(count)
-    return [statistics.mean(costs[1:]) / subscribers * 1e6, statistics.median(delays) * 1000]
+    return [statistics.mean(costs) / subscribers * 1e6, statistics.median(delays) * 1000]
 
 
 def single_events(url):

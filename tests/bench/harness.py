@@ -16,6 +16,8 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 3))
+# In the environment, because a child of a pinned process would see only one.
+CORES = json.loads(os.environ.setdefault("BENCH_CORES", str(sorted(os.sched_getaffinity(0)))))
 
 
 @contextlib.contextmanager
@@ -23,11 +25,11 @@ def run_origin():
     """Start the origin, and yield a function that makes its URLs."""
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, 65536), hard_limit))
+    pin(0, -1)  # The load gets one core, and what is measured another.
     with tempfile.TemporaryDirectory() as folder:
         os.environ["BENCH_CA"] = f"{folder}/ca.pem"
         command = [sys.executable, "-m", "tests.bench.origin", os.environ["BENCH_CA"]]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as origin:
-            pin(origin.pid, -1)
             bases = json.loads(origin.stdout.readline())
 
             def url(route, scheme="http", **options):
@@ -40,8 +42,7 @@ def run_origin():
 
 def pin(pid, core):
     """Two processes that wake each other may or may not share a core, which moves costs by half."""
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(pid, {sorted(os.sched_getaffinity(0))[core]})
+    os.sched_setaffinity(pid, {CORES[core]})
 
 
 def cpu_seconds(pid):

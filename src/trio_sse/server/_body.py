@@ -94,7 +94,7 @@ class Body:
         """Keep the time. `wait_hang_up` is cancelled and called again for every nap."""
         outbox, hypercorn = self.outbox, self.hypercorn
         patience, told_feed = self._send_timeout, False
-        expires_at = trio.current_time() + self.feed.lifetime
+        expires_at = self.feed.expires_at
         while True:
             now = trio.current_time()
             if hypercorn and hypercorn.shutdown.is_set():

@@ -9,8 +9,8 @@ import trio
 class Feed(abc.ABC):
     resumable = False
     """Whether a client loses nothing if this ends now."""
-    lifetime = math.inf
-    """The seconds after which `expire` is called."""
+    expires_at = math.inf
+    """When `expire` is to be called."""
 
     @abc.abstractmethod
     def start(self, nursery: trio.Nursery) -> None:

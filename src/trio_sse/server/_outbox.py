@@ -6,7 +6,9 @@ import trio
 
 FULL = 256 * 1024  # Bytes at which a producer waits.
 MAX_WRITE = 128 * 1024  # Subscribers share their frames, but a server copies what it writes.
-_A_BURST = 0.0002  # Seconds. Frames that follow a write this closely wait for the writer's turn.
+
+WriteNow = Callable[[bytes, float], bool]
+"""Given frames and the time, it may write them at once, and returns whether it did."""
 
 
 class Outbox:
@@ -36,8 +38,7 @@ class Outbox:
         self.cut = False  # Whether the response is to be broken off, and not ended cleanly.
         self.writing = False
         self.ping = b": ping\n\n"  # What is put in when the stream is idle, unless it is empty.
-        self.write_now: Callable[[bytes], bool] | None = None
-        """Spares the writer a turn. If it returns False, the writer must send what it has kept."""
+        self.write_now: WriteNow | None = None
         self._clock = trio.lowlevel.current_clock()
         self.taken_at = self._clock.current_time()
         self._counts: list[int] = []  # The events in each element of `frames`.
@@ -50,16 +51,8 @@ class Outbox:
         if self.ended:
             return
         if not self.frames:
-            if (
-                self.write_now
-                and not self.writing
-                and len(frames) <= MAX_WRITE
-                and (now := self._clock.current_time()) > self.taken_at + _A_BURST
-            ):
-                self.taken_at = now
-                if self.write_now(frames):
-                    return
-                frames, count = b"", 0
+            if self.write_now and self.write_now(frames, self._clock.current_time()):
+                return
             self.wake_writer()
         self.frames.append(frames)
         self._counts.append(count)

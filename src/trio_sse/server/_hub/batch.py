@@ -4,6 +4,7 @@ import functools
 import json
 
 import attrs
+import trio
 
 from ..._wire import frames
 from ..._wire.decoders import SseDecoder
@@ -12,37 +13,23 @@ from .event import HubEvent
 from .store import Entry, Position
 
 
-@attrs.define(eq=False)
 class Batch:
     """Entries in order. All subscribers share its frames and its events."""
 
-    entries: list[Entry]
-
-    @functools.cached_property
-    def first(self) -> Position:
-        return self.entries[0].position
-
-    @functools.cached_property
-    def last(self) -> Position:
-        return self.entries[-1].position
-
-    @functools.cached_property
-    def frames(self) -> bytes:
-        return b"".join([entry.frame for entry in self.entries])
+    def __init__(self, entries: list[Entry]) -> None:
+        self.entries = entries
+        self.frames = b"".join([entry.frame for entry in entries])
+        self.event_count = sum(not is_note(entry) for entry in entries)
+        self.has_done = any(entry.done for entry in entries)
+        self.made_at = trio.current_time()
+        self.goes_on_from: Position | None = None
+        """One position after which all of it is known to be news. Most subscribers share one."""
 
     @functools.cached_property
     def events(self) -> list[HubEvent]:
         topics = [entry.topic for entry in self.entries if not is_note(entry)]
         events = zip(SseDecoder().push_bytes(self.frames), topics, strict=True)
         return [HubEvent(event.data, event.event, event.id, topic) for event, topic in events]
-
-    @functools.cached_property
-    def event_count(self) -> int:
-        return sum(not is_note(entry) for entry in self.entries)
-
-    @functools.cached_property
-    def has_done(self) -> bool:
-        return any(entry.done for entry in self.entries)
 
 
 def as_topic_done(entry: Entry) -> Entry:

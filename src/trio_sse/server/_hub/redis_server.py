@@ -28,6 +28,7 @@ _REMEDIES = {
     ),
     "certificate": "check the URL's host name and its ssl_ca_certs",
     "password|auth": "check the URL's user and password",
+    "DB index": "check the database number in the URL",
     "read.only": "give the URL of the primary",
 }
 

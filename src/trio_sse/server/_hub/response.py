@@ -9,7 +9,7 @@ import trio
 from ..._streams.buffer import MAX_BUFFER_SIZE
 from ..._wire import frames
 from .._feed import Feed
-from .._outbox import FULL, Outbox
+from .._outbox import FULL, Outbox, WriteNow
 from .._response import EventResponse, Responder
 from .batch import Batch
 from .store import MAX_BACKLOG, Position
@@ -28,8 +28,9 @@ class _HubFeed(Feed):
         self, outbox: Outbox, subscribe: Subscribe, interest: Interest, lifetime: float
     ) -> None:
         self._outbox = outbox
-        self.lifetime = lifetime
+        self.expires_at = trio.current_time() + lifetime
         self._has_news = False
+        self.shortcut: WriteNow | None = None
         self.subscriber = subscribe(interest, self)
 
     def start(self, nursery: trio.Nursery) -> None:
@@ -56,7 +57,7 @@ class _HubFeed(Feed):
         return self._outbox.count >= MAX_BACKLOG or self._outbox.size >= MAX_BUFFER_SIZE
 
     def put(self, batch: Batch) -> None:
-        self._has_news = True
+        self._has_news, self.shortcut = True, self._outbox.write_now
         self._outbox.put(batch.frames, len(batch.entries))
 
     def put_gap(self, frame: bytes, id: str) -> None:
@@ -114,7 +115,7 @@ class HubResponder(Responder):
         feed = _HubFeed(outbox, self._subscribe, interest, self._lifetime)
         if not last_event_id and (given := Position.parse(interest.last_event_id)):
             feed.put_position(given)  # The route knows this id, but the client does not yet.
-        with trio.move_on_after(_TO_LOCATE):
+        with trio.move_on_at(min(trio.current_time() + _TO_LOCATE, feed.expires_at)):
             if not await feed.subscriber.locate():
                 return None
         return feed

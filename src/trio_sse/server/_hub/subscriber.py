@@ -14,6 +14,7 @@ import trio
 
 from ..._streams.errors import SlowConsumer
 from ..._wire import frames
+from .._outbox import WriteNow
 from .batch import Batch, as_topic_done
 from .dispatch import Dispatcher
 from .history import Ask, History, Read
@@ -32,9 +33,6 @@ class State(enum.Enum):
     ENDED = enum.auto()
 
 
-_LIVE = State.LIVE  # Looked up for every delivery.
-
-
 @attrs.frozen
 class Interest:
     """What a subscriber asks for."""
@@ -46,6 +44,9 @@ class Interest:
 
 
 class Sink(Protocol):
+    shortcut: WriteNow | None
+    """What may be tried with a batch's frames, in place of `put`."""
+
     @property
     def full(self) -> bool:
         """Whether so much waits that the subscriber counts as slow."""
@@ -67,6 +68,27 @@ class Sink(Protocol):
 
 
 class Subscriber:
+    __slots__ = (
+        "_counts",
+        "_dispatcher",
+        "_excused",
+        "_gap",
+        "_history",
+        "_interest",
+        "_latest",
+        "_meanwhile",
+        "_nursery",
+        "_position",
+        "_reading_up",
+        "_shortcut",
+        "_sink",
+        "_state",
+        "_subscribed_at",
+        "_told",
+        "_unfinished",
+        "topics",
+    )
+
     def __init__(
         self,
         nursery: trio.Nursery,
@@ -90,6 +112,7 @@ class Subscriber:
         self._gap = False
         self._excused: dict[str, int] = {}  # Floors that call for no further gap.
         self._unfinished = set(self.topics)
+        self._shortcut: WriteNow | None = None  # Only while LIVE.
         self._latest: Batch | None = None  # What is to be put before anything else.
         self._meanwhile: list[Batch] = []  # What has come live while READING.
         self._reading_up: trio.CancelScope | None = None
@@ -137,30 +160,36 @@ class Subscriber:
 
     def end(self, why: Exception | None) -> None:
         if not self.ended:
-            self._state = State.ENDED
+            self._state, self._shortcut = State.ENDED, None
             self._dispatcher.unregister(self)
             if self._reading_up:
                 self._reading_up.cancel()
             self._sink.end(why)
 
     def deliver(self, batch: Batch) -> None:
-        if self._state is not _LIVE:
-            if self._state is State.READING:
-                self._meanwhile.append(batch)
-            return
-        position, first = self._position, batch.first
+        # In a crowd the cost is in how many objects are touched, so the usual case has a shortcut.
+        write = self._shortcut
+        if write and self._position is batch.goes_on_from and write(batch.frames, batch.made_at):
+            self._position = batch.entries[-1].position
+            self._counts.events_delivered += batch.event_count
+        elif self._state is State.LIVE:
+            self._deliver_live(batch)
+        elif self._state is State.READING:
+            self._meanwhile.append(batch)
+
+    def _deliver_live(self, batch: Batch) -> None:
+        position, first = self._position, batch.entries[0].position
         assert position
         if first.epoch != position.epoch:
             self.fall_behind(None)
         elif self._sink.full:
             self._counts.subscribers_dropped += 1
             self.end(SlowConsumer(_TOO_SLOW))
-        elif first.number <= position.number or batch.has_done:
+        else:
+            if position < first and not batch.has_done:
+                batch.goes_on_from = position
             self._put_news(batch, position)
-        else:  # What that comes to for nearly every delivery.
-            self._position = batch.last
-            self._counts.events_delivered += batch.event_count
-            self._sink.put(batch)
+            self._shortcut = None if self.ended else self._sink.shortcut
 
     def fall_behind(self, heard_up_to: Position | None) -> None:
         """Leave the live feed, which has broken after `heard_up_to`, and read up again."""
@@ -171,7 +200,7 @@ class Subscriber:
                 self._position = max(self._position, heard_up_to)
             self._start_reading_up()
         if self._state in (State.LIVE, State.READING):
-            self._state = State.BEHIND
+            self._state, self._shortcut = State.BEHIND, None
 
     def _start_reading_up(self) -> None:
         if not (self._reading_up or self.ended):

@@ -9,6 +9,7 @@ from ..._streams.buffer import MAX_BUFFER_SIZE, Buffer
 from ..._streams.channel import ClosableChannel
 from ..._streams.errors import Ending
 from ..._wire.decoders import SseDecoder
+from .._outbox import WriteNow
 from .batch import Batch
 from .event import HubEvent
 from .store import MAX_BACKLOG, Position
@@ -34,6 +35,8 @@ class _Backlog(Buffer[HubEvent]):
 
 
 class _BufferSink:
+    shortcut: WriteNow | None = None
+
     def __init__(self) -> None:
         self.buffer = _Backlog()
         self.located = trio.Event()

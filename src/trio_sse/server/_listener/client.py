@@ -21,7 +21,8 @@ Route = Callable[[Request], Awaitable[EventResponse | Response]]
 
 _FAILED = Response(500, "the server failed while answering this request\n")
 _SLOWEST_UPLOAD = 1024  # Bytes a second.
-_TO_LINGER = 2.0
+_TO_LINGER = 2.0  # Seconds of silence from a client that has been told to close,
+_LONGEST_LINGER = 30.0  # and in all.
 
 
 @attrs.frozen
@@ -157,6 +158,8 @@ class Client:
     async def _linger(self) -> None:
         """Closing with bytes unread is a reset, which can destroy the response on its way."""
         self._writer.send_eof()
+        give_up_at = trio.current_time() + _LONGEST_LINGER
         with trio.move_on_after(0 if self._is_shutting_down else _TO_LINGER) as self._reading:
             while await self._read():
                 self._parser.unparsed.clear()
+                self._reading.deadline = min(trio.current_time() + _TO_LINGER, give_up_at)

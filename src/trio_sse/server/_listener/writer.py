@@ -9,7 +9,7 @@ import time
 import trio
 
 from ..._http.connection import Connection, reset_on_close
-from ..._http.http11 import LAST_CHUNK, chunk, response_head
+from ..._http.http11 import LAST_CHUNK, response_head
 from ..._http.request_parser import RawRequest
 from ..._http.source import parse_headers
 from .._outbox import MAX_WRITE
@@ -22,9 +22,6 @@ _PLAIN_TEXT = [
     (b"content-type", b"text/plain; charset=utf-8"),
     (b"x-content-type-options", b"nosniff"),
 ]
-
-# A hub gives the same frames to one subscriber after another.
-_shared_chunk = functools.lru_cache(maxsize=1)(chunk)
 
 
 @functools.lru_cache(maxsize=1)
@@ -39,10 +36,9 @@ class Writer:
         self.keep_alive = True
         self.is_chunked = False
         self.is_in_a_body = False
-        self._socket = sock
-        self._connection = connection
+        self.socket = sock
+        self.connection = connection
         self._wants_body = True
-        self._unsent = b""
         # What a slow client has yet to get is cheaper in our shared frames than in the kernel.
         with contextlib.suppress(AttributeError, OSError):
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_WRITE)
@@ -82,39 +78,24 @@ class Writer:
         await self._send(response_head(status, fields) + ((self._wants_body and body) or b""))
         self.is_in_a_body &= body is None
 
-    def send_nowait(self, frames: bytes) -> bool:
-        """Return whether all of it went. If not, the next `send_part` begins with the rest."""
-        data = _shared_chunk(frames) if self.is_chunked else frames
-        try:
-            if (sent := self._socket.send(data)) == len(data):
-                return True
-        except OSError:  # Full or broken: `send_part` deals with both.
-            sent = 0
-        self._unsent = data[sent:]
-        return False
-
-    async def send_part(self, frames: bytes) -> None:
-        data, self._unsent = self._unsent + (chunk(frames) if self.is_chunked else frames), b""
-        await self._connection.send_all(data)
-
     async def send_end(self) -> None:
         if self.is_in_a_body and self.is_chunked:
             await self._send(LAST_CHUNK)
         self.is_in_a_body = False
 
     def send_eof(self) -> None:
-        self._socket.shutdown(socket.SHUT_WR)
+        self.socket.shutdown(socket.SHUT_WR)
         self.is_in_a_body = False
 
     def close(self) -> None:
         """Half a body must not pass for a whole one, as it would over HTTP/1.0."""
         if self.is_in_a_body:
-            reset_on_close(self._socket)
-        self._connection.close()
+            reset_on_close(self.socket)
+        self.connection.close()
 
     async def _send(self, data: bytes) -> None:
         for start in range(0, len(data), MAX_WRITE):
             with trio.move_on_after(_SEND_TIMEOUT) as patience:
-                await self._connection.send_all(data[start : start + MAX_WRITE])
+                await self.connection.send_all(data[start : start + MAX_WRITE])
             if patience.cancelled_caught:
                 raise TimeoutError
