@@ -38,6 +38,7 @@ nav:
       - fallback.md
       - gateway.md
       - serving.md
+      - listener.md
       - hub.md
       - hub-command.md
       - deployment.md

@@ -108,9 +108,11 @@ async def crowd(site):
         for _ in range(4000):
             nursery.start_soon(site.read, "news?replay", 1000)
     report("seconds until all have caught up", trio.current_time() - started)
-    report("slowest publish, ms", 1000 * max(await site.figures("slowest_publish")), 250)
-    unpaused = max(await site.figures("slowest_unpaused"))
-    report("slowest publish without the garbage collector's pauses, ms", 1000 * unpaused)
+    slowest = 1000 * max(await site.figures("slowest_publish"))
+    unpaused = 1000 * max(await site.figures("slowest_unpaused"))
+    # One full collection over Hypercorn's connections can take longer than the limit by itself.
+    report("slowest publish, ms", slowest, 250 if site.kind == "serve" else None)
+    report("slowest publish without the garbage collector's pauses, ms", unpaused, 250)
 
 
 async def slow(site):
