@@ -205,7 +205,9 @@ def parse_requests(reads, *limits):
     try:
         for read in reads:
             parser.unparsed += read
-            while raw := parser.next_request():
+            while (raw := parser.next_request()) or parser.unparsed:
+                if not raw:
+                    continue
                 request = as_request(raw)
                 assert request.path.startswith("/") or request.path == "*"
                 query, headers = request.query.multi_items(), request.headers.multi_items()

@@ -2,17 +2,20 @@
 
 import contextlib
 import functools
+import gc
 import http.client
 import itertools
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 import trio
 import trio.testing
 
 from tests.hardening.stepping import sweep
+from tests.server.conftest import wait_while
 from tests.server.hubs import publish
 from tests.server.raw import (
     CLOSE,
@@ -357,3 +360,25 @@ async def test_publishers_that_outrun_a_broadcast_are_held_back_and_close_frees_
     ids.sort(key=lambda id: int(id.split("-")[1]))
     assert 60 <= len(ids) < 200
     assert all(len(seen) >= 60 and seen == ids[: len(seen)] for seen in crowd)
+
+
+async def test_what_a_client_leaves_behind_is_freed_without_a_collection():
+    async def route(request):
+        return hub.response("a", send_timeout=0.1)
+
+    async with open_hub(history=1) as hub, listener(route) as url:
+        gc.disable()
+        tracemalloc.start()
+        try:
+            async with connected(url) as uploader:
+                await uploader.send_all(post(bytes(8 * 2**20))[:-1])
+            async with connected(url) as stalled:
+                await stalled.send_all(request("GET /"))
+                await read_until(stalled, b"id: ")
+                for _ in range(100):
+                    await hub.publish("a", Event("x" * 100_000))
+                await wait_while(lambda: hub.statistics().subscribers)
+            await wait_while(lambda: tracemalloc.get_traced_memory()[0] > 2**20)
+        finally:
+            tracemalloc.stop()
+            gc.enable()

@@ -9,6 +9,7 @@ import httptools
 from .head import Field
 
 _STEP = 4096  # Bytes parsed at once, so that few requests are made ahead of their turn.
+_STEPS_PER_CALL = 32
 _AROUND_A_FIELD = len(": \r\n")
 _AROUND_A_TARGET = len("GET  HTTP/1.1\r\n\r\n")
 
@@ -51,8 +52,13 @@ class RequestParser:
         self._since_progress = 0  # httptools holds a header back until it is whole.
 
     def next_request(self) -> RawRequest | None:
-        """Return None until one is whole. Raises `BadRequest` after those before the bad one."""
-        while self.unparsed and not (self._complete or self._error):
+        """Return None until one is whole. Raises `BadRequest` after those before the bad one.
+
+        So as not to hold other tasks up, it may also return None with bytes left `unparsed`.
+        """
+        for _ in range(_STEPS_PER_CALL):
+            if self._complete or self._error or not self.unparsed:
+                break
             part = bytes(self.unparsed[:_STEP])
             del self.unparsed[:_STEP]
             self._parse(part)
@@ -63,6 +69,12 @@ class RequestParser:
         if self._error:
             raise self._error
         return None
+
+    def close(self) -> None:
+        """Free what is held now. It is in a cycle with httptools, which only a collection frees."""
+        self._parser = self.unfinished = self._error = None
+        self.unparsed.clear()
+        self._complete.clear()
 
     def on_message_begin(self) -> None:
         if not self.unfinished:

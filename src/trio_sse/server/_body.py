@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Self
 
@@ -54,7 +55,8 @@ class Body:
         self.scope = trio.CancelScope()
         self.finished = False
         self.feed = feed
-        self._ping = ping
+        # A crowd that had one event together must not all be pinged in one turn.
+        self._ping = ping * random.uniform(0.9, 1) if feed.resumable else ping
         self._send_timeout = send_timeout
         self.hypercorn = hypercorn
         self._shut_down_at = math.inf
@@ -91,7 +93,10 @@ class Body:
         self._nap.cancel()
 
     async def watch(self, wait_hang_up: Callable[[], Awaitable[None]] | None = None) -> None:
-        """Keep the time. `wait_hang_up` is cancelled and called again for every nap."""
+        """Send pings, drop a client that stops reading, and end the feed when that is due.
+
+        A `wait_hang_up` that is safe to cancel can be awaited here, which saves it a task.
+        """
         outbox, hypercorn = self.outbox, self.hypercorn
         patience, told_feed = self._send_timeout, False
         expires_at = self.feed.expires_at
@@ -146,7 +151,7 @@ class Body:
 
 @contextlib.asynccontextmanager
 async def open_watch(body: Body) -> AsyncIterator[trio.Nursery]:
-    """Keep the body's time during the block, and let a shutdown reach its feed."""
+    """Run the body's `watch` during the block."""
     with body:
         async with open_hidden_nursery() as nursery:
             nursery.start_soon(body.watch)
@@ -164,7 +169,7 @@ async def open_body(
         body.hang_up()
 
     async with open_watch(body) as nursery:
-        with contextlib.closing(body.feed):
+        with contextlib.closing(body.outbox), contextlib.closing(body.feed):
             body.feed.start(nursery)
             if wait_hang_up:
                 nursery.start_soon(listen, wait_hang_up)

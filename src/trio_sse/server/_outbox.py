@@ -64,6 +64,11 @@ class Outbox:
         self.frames, self._counts = [], []
         self.count = self.size = self._taken = 0
 
+    def close(self) -> None:
+        """Let go of the frames and of the writer, which would otherwise wait for a collection."""
+        self.clear()
+        self.ended, self.write_now, self.wake_writer = True, None, self._arrival.unpark
+
     def end(self, *, cut: bool = False) -> None:
         self.ended = True
         self.cut |= cut

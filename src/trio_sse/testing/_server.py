@@ -158,9 +158,10 @@ class ScriptedServer:
                 with contextlib.suppress(trio.BrokenResourceError, BadRequest):
                     async for data in stream:
                         parser.unparsed += data
-                        while raw := parser.next_request():
-                            playing.append(request := _as_request(raw, scheme, connection))
-                            nursery.start_soon(respond, request, self._script_for(request))
+                        while (raw := parser.next_request()) or parser.unparsed:
+                            if raw:
+                                playing.append(request := _as_request(raw, scheme, connection))
+                                nursery.start_soon(respond, request, self._script_for(request))
             hung_up = True
         except Exception as error:
             self._failure = self._failure or error

@@ -21,7 +21,7 @@ class Batch:
         self.frames = b"".join([entry.frame for entry in entries])
         self.event_count = sum(not is_note(entry) for entry in entries)
         self.has_done = any(entry.done for entry in entries)
-        self.made_at = trio.current_time()
+        self.made_at = trio.current_time()  # Spares each delivery a look at the clock.
         self.goes_on_from: Position | None = None
         """One position after which all of it is known to be news. Most subscribers share one."""
 

@@ -12,7 +12,8 @@ from .store import PAGE_EVENTS, PAGE_SIZE, Entry, Position, Store
 
 _LONGEST_BURST = 0.005
 _LONGEST_TURN = 0.001
-_BETWEEN_LOOKS = 32  # Deliveries between two looks at the clock.
+_STEP = 32  # Deliveries between two looks at the clock.
+_BYTES_PER_TURN = 1024 * 1024  # Large frames are written in the next turn, which the clock misses.
 
 
 class Recipient(Protocol):
@@ -38,7 +39,7 @@ class Dispatcher:
         self._burst: list[Entry] = []
         self._burst_size = 0
         self._heard_up_to: Position | None = None
-        self._broadcast: Iterator[None] = iter(())  # Each step serves some more subscribers.
+        self._broadcast: Iterator[int] = iter(())  # Each step serves some more subscribers.
         self._first_entry = trio.lowlevel.ParkingLot()
         self._room = trio.lowlevel.ParkingLot()
 
@@ -102,12 +103,16 @@ class Dispatcher:
                 await trio.lowlevel.checkpoint()
                 await trio.lowlevel.checkpoint()
             self._broadcast = self._deliver(self._take_burst())
-            yield_at = time.perf_counter() + _LONGEST_TURN
-            for _ in self._broadcast:
-                if time.perf_counter() >= yield_at:
-                    await trio.lowlevel.checkpoint()
-                    yield_at = time.perf_counter() + _LONGEST_TURN
-            await trio.lowlevel.checkpoint()
+            await self._finish_broadcast()
+
+    async def _finish_broadcast(self) -> None:
+        started, handed_over = time.perf_counter(), 0
+        for size in self._broadcast:
+            handed_over += size
+            if handed_over >= _BYTES_PER_TURN or time.perf_counter() - started >= _LONGEST_TURN:
+                await trio.lowlevel.checkpoint()
+                started, handed_over = time.perf_counter(), 0
+        await trio.lowlevel.checkpoint()
 
     def _everyone(self) -> set[Recipient]:
         return set().union(*self._subscribers.values())
@@ -122,11 +127,13 @@ class Dispatcher:
         self._room.unpark_all()
         return burst
 
-    def _deliver(self, burst: list[Entry]) -> Iterator[None]:
+    def _deliver(self, burst: list[Entry]) -> Iterator[int]:
+        """Yield the bytes that each step has handed over."""
         for (topic, _), entries in itertools.groupby(burst, lambda e: (e.topic, e.position.epoch)):
             # Whoever joins after this reads these entries from the history.
             batch, subscribers = Batch(list(entries)), list(self._subscribers.get(topic, ()))
-            for start in range(0, len(subscribers), _BETWEEN_LOOKS):
-                for subscriber in subscribers[start : start + _BETWEEN_LOOKS]:
+            step = max(1, min(_STEP, _BYTES_PER_TURN // len(batch.frames)))
+            for start in range(0, len(subscribers), step):
+                for subscriber in (some := subscribers[start : start + step]):
                     subscriber.deliver(batch)
-                yield
+                yield len(some) * len(batch.frames)

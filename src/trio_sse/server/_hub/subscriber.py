@@ -161,6 +161,7 @@ class Subscriber:
     def end(self, why: Exception | None) -> None:
         if not self.ended:
             self._state, self._shortcut = State.ENDED, None
+            self._meanwhile.clear()
             self._dispatcher.unregister(self)
             if self._reading_up:
                 self._reading_up.cancel()
@@ -219,7 +220,7 @@ class Subscriber:
                 self._sink.on_located()
         finally:
             self._reading_up = None
-            if self._state is not State.LIVE:  # The hub's block was cancelled.
+            if self._state is not State.LIVE:  # Ended, or cancelled with the hub.
                 self.end(trio.ClosedResourceError("the hub was closed"))
 
     async def _ask(self, question: Ask) -> Read:

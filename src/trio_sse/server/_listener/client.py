@@ -12,12 +12,14 @@ from ..._http.connection import TcpConnection
 from ..._http.request_parser import BadRequest, RawRequest, RequestParser
 from ..._wire.log import logger
 from .._outbox import Outbox
+from .._responder import RawHeaders, Responder
 from .._response import EventResponse, responder_of
 from .messages import Request, Response, as_request
 from .stream import Stream
 from .writer import Writer
 
 Route = Callable[[Request], Awaitable[EventResponse | Response]]
+_Head = tuple[int, RawHeaders]
 
 _FAILED = Response(500, "the server failed while answering this request\n")
 _SLOWEST_UPLOAD = 1024  # Bytes a second.
@@ -66,6 +68,7 @@ class Client:
         finally:
             self._clients.discard(self)
             self._writer.close()
+            self._parser.close()
 
     def shut_down(self) -> None:
         self._is_shutting_down, self._writer.keep_alive = True, False
@@ -85,16 +88,11 @@ class Client:
             writer.keep_alive = False
             await writer.send_response(Response(refusal.status, f"{refusal}\n"))
             return
+        response: EventResponse | Response | _Head | None
         try:
             response = await self._settings.route(request)
             if isinstance(response, EventResponse):
-                responder, outbox = responder_of(response), Outbox()
-                status, feed = await responder.prepare(outbox, raw.method, raw.fields, 200)
-                if feed:
-                    self._stream = Stream(responder.body(outbox, feed), responder.headers, writer)
-                    if self._is_shutting_down:
-                        self.shut_down()
-                    return
+                response = await self._prepare(responder_of(response), raw)
             elif not isinstance(response, Response):
                 kind = type(response).__name__
                 raise TypeError(f"a route must return an EventResponse or a Response, not {kind}")
@@ -103,15 +101,26 @@ class Client:
             response = _FAILED
         if isinstance(response, Response):
             await writer.send_response(response)
-        else:
-            await writer.send_head(status, responder.headers, None)
+        elif response:
+            await writer.send_head(*response, None)
             await writer.send_end()
+
+    async def _prepare(self, responder: Responder, raw: RawRequest) -> _Head | None:
+        """Set the stream up, or return the head of a response that has no body."""
+        outbox = Outbox()
+        status, feed = await responder.prepare(outbox, raw.method, raw.fields, 200)
+        if not feed:
+            return status, responder.headers
+        self._stream = Stream(responder.body(outbox, feed), responder.headers, self._writer)
+        if self._is_shutting_down:
+            self.shut_down()
+        return None
 
     def _end_stream(self, was_written: bool) -> None:
         writer, self._stream = self._writer, None
         # Where there are chunks, a missing last one shows a cut, and what was written can arrive.
         if not was_written or (writer.is_in_a_body and not writer.is_chunked):
-            raise ConnectionAbortedError
+            raise ConnectionAbortedError  # The writer closes with a reset.
         writer.keep_alive &= not writer.is_in_a_body
 
     async def _receive(self) -> RawRequest:
@@ -125,12 +134,12 @@ class Client:
                     parser.unfinished.expects_continue = False
                     await self._connection.send_all(b"HTTP/1.1 100 Continue\r\n\r\n")
                 if first_byte_at < math.inf:
-                    earned = (
-                        len(parser.unfinished.body) / _SLOWEST_UPLOAD if parser.unfinished else 0
-                    )
-                    start = min(first_byte_at + earned, trio.current_time())
+                    received = len(parser.unfinished.body) if parser.unfinished else 0
+                    start = min(first_byte_at + received / _SLOWEST_UPLOAD, trio.current_time())
                     self._reading.deadline = start + patience
-                if not await self._read():
+                if parser.unparsed:
+                    await trio.lowlevel.checkpoint()
+                elif not await self._read():
                     raise ConnectionResetError
                 first_byte_at = min(first_byte_at, trio.current_time())
             self._reading = None

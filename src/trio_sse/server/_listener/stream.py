@@ -42,7 +42,7 @@ class Stream:
         self._headers = headers
         self._writer = writer
         self._socket, self._is_chunked = writer.socket, writer.is_chunked
-        self._is_idle = False  # Whether all has been written, and more may be.
+        self._is_idle = False  # If so, the outbox is empty and not ended, and nothing is unsent.
         self._is_over = False
         self._unsent = b""
 
@@ -59,6 +59,8 @@ class Stream:
                 finally:
                     self._is_idle, self._is_over = False, True
                     body.feed.close()
+                    self._outbox.close()
+                    self._unsent = b""
 
     async def _begin(self) -> None:
         status, headers = await settle_head(self.body.feed, 200, self._headers)
@@ -94,6 +96,8 @@ class Stream:
         while outbox.frames:
             frames = b"".join(await outbox.take())
             await send_all(chunk(frames) if self._is_chunked else frames)
+            if outbox.size >= MAX_WRITE:  # `send_all` does not yield while the socket has room.
+                await trio.lowlevel.checkpoint()
         outbox.writing = False
         if not outbox.ended:
             self._is_idle = not self._is_over
