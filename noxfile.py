@@ -18,11 +18,13 @@ def install(session, *groups):
 
 @nox.session
 def lint(session):
-    """Run ruff on everything, and mypy --strict on the source."""
+    """Run ruff on everything, mypy --strict on the source, and two checkers on user code."""
     install(session, "lint")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy", "--strict", "src")
+    session.run("mypy", "--strict", "tests/typing/usage.py")
+    session.run("pyright", "--pythonpath", Path(session.bin, "python"))
 
 
 @nox.session
@@ -35,10 +37,25 @@ def tests(session):
 @nox.session(default=False)
 def lowest(session):
     """Run the tests on the lowest version of each dependency that the package declares."""
-    floors = [requirement.replace(">=", "==") for requirement in PROJECT["project"]["dependencies"]]
+    floors = [wanted.replace(">=", "==") for wanted in PROJECT["project"]["dependencies"]]
     install(session, "test")
     session.install(*floors)  # Afterwards, as the SDKs among the test tools ask for newer ones.
     session.run("pytest", *session.posargs)
+
+
+@nox.session(default=False, python="3.15")
+def newest(session):
+    """Run the tests on the newest CPython."""
+    install(session, "test")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session(default=False)
+def packaging(session):
+    """Install from a wheel and from a git URL, with each extra and with none, and run it."""
+    install(session, "test")
+    session.install("uv")
+    session.run("pytest", "tests/check_packaging.py", *session.posargs)
 
 
 @nox.session(default=False)

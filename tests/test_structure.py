@@ -3,35 +3,43 @@
 import ast
 import importlib
 import inspect
+import pickle
+import re
 import subprocess
 import sys
+import traceback
 
+import httpx
 import pytest
 
+import trio_sse
 from tests.support import ROOT
 
 LAYERS = ["_wire", "_http", "_streams", "llm", "server", "testing", "_cli"]
 PUBLIC = {
     "trio_sse": """
-        BadContentType BadStatus CONTENT_TYPE ConnectFailed ConnectionLost DataLineDecoder Decoder
-        Event EventReader EventSink EventStream EventTooLarge Flow IdleTimeout JsonLinesDecoder
-        MergedStreams Reconnect SlowConsumer Source SseDecoder StartedOver StreamError
-        StreamStatistics Subscription SubscriptionStatistics Transport comment delta done encode
-        event failure headers json_lines_events open_client open_reader open_stream open_streams
-        retry sse_events start_stream
+        BadContentType BadResponse BadStatus CONTENT_TYPE ClientLike ConnectFailed ConnectionLost
+        DataLineDecoder Decoder Event EventReader EventSink EventStream EventTooLarge Flow
+        HeadersLike IdleTimeout JsonLinesDecoder MergedStreams Overflow Payloads ProxyLike Reconnect
+        ResponseLike SlowConsumer Source SourceLike SourceOptions SseDecoder StartedOver StreamError
+        StreamState StreamStatistics Subscription SubscriptionStatistics Transport comment delta
+        done encode event failure headers json_lines_events open_client open_reader open_stream
+        open_streams retry sse_events start_stream
     """,
     "trio_sse.llm": """
-        AllFailed Anthropic BadPayload Deltas Dialect Ending Gemini Ollama OpenAIChat
+        AllFailed Anthropic BadPayload CallDraft Deltas Dialect Ending Gemini Ollama OpenAIChat
         OpenAIResponses Piece ProviderError Reasoning Reply ReplyError ReplyStream ReplySubscription
-        Text Timings ToolCall ToolCallDelta Truncated Usage Withdrawn collect open_first open_reply
+        Stalled Text Timings ToolCall ToolCallDelta Truncated Usage Withdrawn collect open_first
+        open_reply
     """,
     "trio_sse.server": """
-        EventResponse Failure Hub HubEvent HubStatistics HubSubscription HubUnavailable Request
-        Response Sender TopicFinished end_streams open_hub relay serve
+        EventResponse Failure Hub HubEvent HubStatistics HubSubscription HubUnavailable
+        ProducerSource Relay Request Response Route Sender TopicFinished end_streams open_hub relay
+        serve
     """,
     "trio_sse.testing": """
-        Cut Raw Request ScriptedServer Split Stall Status body_of every_split fake_reply
-        load_recording open_asgi_client
+        App Cut Raw Request Script ScriptedServer Split Stall Status Step body_of every_split
+        fake_reply load_recording open_asgi_client
     """,
 }
 
@@ -45,11 +53,55 @@ def test_the_public_names(name):
     assert sorted(module.__all__) == sorted(visible) == PUBLIC[name].split()
 
 
+def classes_and_functions(name):
+    values = {n: getattr(importlib.import_module(name), n) for n in PUBLIC[name].split()}
+    return {n: v for n, v in values.items() if inspect.isclass(v) or inspect.isfunction(v)}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_public_things_show_their_public_names(name):
+    assert {value.__module__ for value in classes_and_functions(name).values()} == {name}
+
+
+def test_a_traceback_and_a_pickle_use_the_public_name():
+    error = trio_sse.BadStatus("no", httpx.Response(404), b"")
+    assert traceback.format_exception_only(error) == ["trio_sse.BadStatus: no\n"]
+    assert pickle.loads(pickle.dumps(error)).status_code == 404
+
+
+def annotations_in(node):
+    """Leave out private members, and the constructors that only an `open_` function calls."""
+    if isinstance(node, ast.ClassDef):
+        hidden = "_" if node.name in ("Hub", "HubSubscription", "MergedStreams") else "_[^_]"
+        for member in node.body:
+            if isinstance(member, ast.AnnAssign) and not member.target.id.startswith("_"):
+                yield member.annotation
+            elif not re.match(hidden, getattr(member, "name", "")):
+                yield from annotations_in(member)
+    elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        yield from (getattr(argument, "annotation", None) for argument in ast.walk(node.args))
+        yield node.returns
+
+
+def test_every_type_in_a_public_signature_is_exported():
+    public, ours, named = set(" ".join(PUBLIC.values()).split()), set(), set()
+    for path in (ROOT / "src" / "trio_sse").rglob("*.py"):
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.ClassDef):
+                ours.add(node.name)
+            elif isinstance(node, ast.Assign) and "TypeVar" not in ast.unparse(node.value):
+                ours.add(ast.unparse(node.targets[0]))
+            if getattr(node, "name", None) in public:
+                for annotation in filter(None, annotations_in(node)):
+                    named.update(re.findall(r"(?<![.\w])[A-Z_]\w+", ast.unparse(annotation)))
+    assert "Overflow" in named
+    assert named & ours - public == {"DeltaFeed", "Writer"}  # Of fields that only we use.
+
+
 @pytest.mark.parametrize("name", PUBLIC)
 def test_every_public_name_and_method_has_a_docstring(name):
     undocumented = []
-    for public in set(PUBLIC[name].split()) - {"CONTENT_TYPE", "Piece"}:
-        value = getattr(importlib.import_module(name), public)
+    for public, value in classes_and_functions(name).items():
         members = inspect.getmembers(value, inspect.isfunction) if inspect.isclass(value) else []
         undocumented += [] if value.__doc__ else [public]
         undocumented += [

@@ -13,7 +13,7 @@ from .backoff import Reconnect, check_plain_function
 from .errors import describe
 from .http11 import NOT_IN_A_VALUE, TOKEN
 
-Headers = Mapping[str, str] | Mapping[bytes, bytes] | Iterable[tuple[str | bytes, str | bytes]]
+HeadersLike = Mapping[str, str] | Mapping[bytes, bytes] | Iterable[tuple[str | bytes, str | bytes]]
 
 _recent_urls = functools.lru_cache(maxsize=32)(httpx.URL)  # Parsing is a tenth of opening a stream.
 
@@ -37,7 +37,7 @@ def _empty_if_none(id: str | None) -> str:
     return "" if id is None else str(id)
 
 
-def parse_headers(headers: Headers | None) -> tuple[tuple[bytes, bytes], ...]:
+def parse_headers(headers: HeadersLike | None) -> tuple[tuple[bytes, bytes], ...]:
     if not headers:
         return ()
     pairs = headers.items() if isinstance(headers, Mapping) else headers
@@ -56,6 +56,14 @@ def parse_headers(headers: Headers | None) -> tuple[tuple[bytes, bytes], ...]:
 
 def _id_in(headers: tuple[tuple[bytes, bytes], ...]) -> str:
     return next((value.decode() for name, value in headers if name.lower() == b"last-event-id"), "")
+
+
+def _id_in_headers(source: "Source") -> str:
+    return _id_in(source.headers)
+
+
+def _usual_method(source: "Source") -> str:
+    return "POST" if source.has_body else "GET"
 
 
 @attrs.frozen(repr=False, weakref_slot=False)
@@ -83,23 +91,21 @@ class Source:
     params: Any = attrs.field(default=None, kw_only=True)
     json: Any = attrs.field(default=None, kw_only=True)
     content: bytes | str | None = attrs.field(default=None, kw_only=True)
-    method: str = attrs.field(converter=_upper, kw_only=True)
+    method: str = attrs.field(
+        default=attrs.Factory(_usual_method, takes_self=True), converter=_upper, kw_only=True
+    )
     auth: Any = attrs.field(default=None, kw_only=True)
     decoder: Callable[[], Decoder] | None = attrs.field(default=None, kw_only=True)
     reconnect: Reconnect | bool | None = attrs.field(default=None, kw_only=True)
-    last_event_id: str = attrs.field(converter=_empty_if_none, kw_only=True)
+    last_event_id: str = attrs.field(
+        default=attrs.Factory(_id_in_headers, takes_self=True),
+        converter=_empty_if_none,
+        kw_only=True,
+    )
     idle_timeout: float | None = attrs.field(default=None, kw_only=True)
     cursor: Callable[[Event], str | int | None] | None = attrs.field(default=None, kw_only=True)
-    resume: "Callable[[str], SourceLike] | None" = attrs.field(default=None, kw_only=True)
+    resume: Callable[[str], "SourceLike"] | None = attrs.field(default=None, kw_only=True)
     allow_json: bool = attrs.field(default=False, kw_only=True)
-
-    @last_event_id.default
-    def _from_the_header(self) -> str:
-        return _id_in(self.headers)
-
-    @method.default
-    def _post_if_there_is_a_body(self) -> str:
-        return "POST" if self.has_body else "GET"
 
     @property
     def has_body(self) -> bool:
@@ -132,7 +138,7 @@ class SourceOptions(TypedDict, total=False):
     """`Source`'s options, for the functions that take them as keywords."""
 
     method: str
-    headers: Headers | None
+    headers: HeadersLike | None
     params: Any
     json: Any
     content: bytes | str | None
@@ -142,7 +148,7 @@ class SourceOptions(TypedDict, total=False):
     last_event_id: str | None
     idle_timeout: float | None
     cursor: Callable[[Event], str | int | None] | None
-    resume: "Callable[[str], SourceLike] | None"
+    resume: Callable[[str], "SourceLike"] | None
     allow_json: bool
 
 

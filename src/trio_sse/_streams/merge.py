@@ -5,11 +5,11 @@ from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping
 from typing import Any, Generic, TypeVar
 
-import httpx
 import trio
 
 from .._http.backoff import Reconnect, check_plain_function, delay
 from .._http.client import open_client
+from .._http.likeness import ClientLike
 from .._http.source import SourceLike, as_source
 from .._wire.event import Event
 from .channel import ClosableChannel
@@ -29,7 +29,7 @@ _WHEN_ADDED_AGAIN = Reconnect(initial_delay=0.1)
 async def open_streams(
     sources: Mapping[K, SourceLike],
     *,
-    client: httpx.AsyncClient | None = None,
+    client: ClientLike | None = None,
     limit: int | None = None,
     on_error: Callable[[K, Exception], object] | None = None,
     on_end: Callable[[K], object] | None = None,

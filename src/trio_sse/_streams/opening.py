@@ -5,9 +5,9 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Unpack
 
-import httpx
 import trio
 
+from .._http.likeness import ClientLike, ResponseLike
 from .._http.source import SourceLike, SourceOptions, as_source
 from .._wire.decoders import Decoder
 from .buffer import weigh
@@ -22,7 +22,7 @@ from .upstream import GivenUpstream, Upstream
 def open_stream(
     url_or_source: SourceLike,
     *,
-    client: httpx.AsyncClient | None = None,
+    client: ClientLike | None = None,
     **source_options: Unpack[SourceOptions],
 ) -> AbstractAsyncContextManager[EventStream]:
     """Request a stream, for `async with`. The keywords are `Source`'s.
@@ -39,7 +39,7 @@ async def start_stream(
     nursery: trio.Nursery,
     url_or_source: SourceLike,
     *,
-    client: httpx.AsyncClient | None = None,
+    client: ClientLike | None = None,
     **source_options: Unpack[SourceOptions],
 ) -> EventStream:
     """Like `open_stream`, with the reader task in `nursery`, into which it never raises.
@@ -51,7 +51,7 @@ async def start_stream(
 
 
 def open_reader(
-    source: httpx.Response | AsyncIterable[bytes],
+    source: ResponseLike | AsyncIterable[bytes],
     decoder: Decoder | Callable[[], Decoder] | None = None,
 ) -> AbstractAsyncContextManager[EventStream]:
     """Like `open_stream`, over an open response or any async iterable of bytes.

@@ -1,9 +1,9 @@
 """The payloads of an open response, for code that wants strings and no task of ours."""
 
-import httpx
 import trio
 
 from .._http.exchange import exchange_of
+from .._http.likeness import ResponseLike
 from .._wire.decoders import BLANKS, Decoder, JsonLinesDecoder, SseDecoder
 from .._wire.event import Event
 from .._wire.reader import CONTINUE, Flow
@@ -14,7 +14,7 @@ from .reader import Reader
 from .upstream import GivenUpstream
 
 
-def sse_events(response: httpx.Response) -> "Payloads":
+def sse_events(response: ResponseLike) -> "Payloads":
     """Iterate over the data of an open SSE response: trimmed, without blanks and `[DONE]`.
 
     Iterating raises `BadStatus` or `BadContentType` for an error page, and `ConnectionLost` for a
@@ -26,7 +26,7 @@ def sse_events(response: httpx.Response) -> "Payloads":
     return Payloads(response, SseDecoder())
 
 
-def json_lines_events(response: httpx.Response) -> "Payloads":
+def json_lines_events(response: ResponseLike) -> "Payloads":
     """Like `sse_events`, for the lines of an NDJSON response."""
     return Payloads(response, JsonLinesDecoder())
 
@@ -34,7 +34,7 @@ def json_lines_events(response: httpx.Response) -> "Payloads":
 class Payloads(BufferedChannel[str]):
     """A closable async iterator of payload strings."""
 
-    def __init__(self, response: httpx.Response, decoder: Decoder) -> None:
+    def __init__(self, response: ResponseLike, decoder: Decoder) -> None:
         self._upstream = GivenUpstream(response, decoder)
         super().__init__(_PayloadBuffer(self._upstream))
 

@@ -15,7 +15,7 @@ from .._wire.reader import CONTINUE, STOP, Flow
 from .buffer import weigh
 from .errors import Ending, as_failure
 from .nursery import open_hidden_nursery
-from .statistics import State, StreamStatistics
+from .statistics import StreamState, StreamStatistics
 from .upstream import Upstream
 
 SMALL_READ = 4096  # Bytes that a sink takes whenever it has any room.
@@ -54,7 +54,7 @@ class Reader:
 
     async def run(self, first: Callable[[], Awaitable[None]] | None = None) -> Ending:
         """The life of a reader task: await `first`, read to the end, and close the upstream."""
-        state: State = "closed"
+        state: StreamState = "closed"
         try:
             try:
                 if first:

@@ -1,5 +1,7 @@
 """An upstream that makes its own requests, and backs off between them."""
 
+from typing import cast
+
 import httpx
 import trio
 
@@ -8,6 +10,7 @@ from .._http.body import close_shielded
 from .._http.checks import check, media_type_of
 from .._http.client import open_client
 from .._http.errors import ConnectFailed, ConnectionLost, IdleTimeout, describe, is_kind
+from .._http.likeness import ClientLike
 from .._http.request import send
 from .._http.response import open_body
 from .._http.source import Source, resuming
@@ -27,14 +30,14 @@ _OUR_DECODERS = SseDecoder, JsonLinesDecoder, DataLineDecoder, WholeBodyDecoder
 
 class RemoteUpstream(Upstream):
     def __init__(
-        self, source: Source, client: httpx.AsyncClient | None, rules: Rules | None = None
+        self, source: Source, client: ClientLike | None, rules: Rules | None = None
     ) -> None:
         super().__init__(rules or Resume(source, trio.current_time), None)
         self._framing = source.decoder() if source.decoder else None  # `decoder` may wrap it.
         self._request = source  # The latest.
         self.source = source
         self.owns_client = client is None
-        self.client = client or open_client()
+        self.client = cast(httpx.AsyncClient, client or open_client())
         self._policy = _CAUTIOUS if source.reconnect is None else _BROWSER
         if isinstance(source.reconnect, Reconnect):
             self._policy = source.reconnect

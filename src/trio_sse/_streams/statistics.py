@@ -4,7 +4,7 @@ from typing import Literal
 
 import attrs
 
-State = Literal["connecting", "open", "reconnecting", "ended", "failed", "closed"]
+StreamState = Literal["connecting", "open", "reconnecting", "ended", "failed", "closed"]
 
 
 @attrs.frozen(kw_only=True)
@@ -19,7 +19,7 @@ class SubscriptionStatistics:
 class StreamStatistics:
     """A snapshot of a stream's reader, which runs ahead of its consumers."""
 
-    state: State
+    state: StreamState
     """One of "connecting", "open", "reconnecting", "ended", "failed" and "closed"."""
     attempts: int
     """Connection attempts so far, the first included."""

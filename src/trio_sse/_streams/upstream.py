@@ -2,17 +2,19 @@
 
 import abc
 from collections.abc import AsyncIterable
+from typing import cast
 
 import httpx
 
 from .._http.body import Body, IterableBody, close_shielded
 from .._http.checks import check, framing_of
+from .._http.likeness import ResponseLike
 from .._http.response import open_body
 from .._wire.decoders import Decoder, SseDecoder
 from .._wire.errors import StreamError
 from .cuts import cut_short, ends_at_close, may_be_half
 from .rules import ResponseEnd, Rules, Verdict
-from .statistics import State
+from .statistics import StreamState
 
 
 class Upstream(abc.ABC):
@@ -23,7 +25,7 @@ class Upstream(abc.ABC):
         self.decoder = decoder
         self.response: httpx.Response | None = None
         self.body: Body | None = None
-        self.state: State = "connecting"
+        self.state: StreamState = "connecting"
         self.attempts = 0
         self.last_error: Exception | None = None
 
@@ -63,13 +65,14 @@ class GivenUpstream(Upstream):
     """A response or an iterable that the caller opened."""
 
     def __init__(
-        self, source: httpx.Response | AsyncIterable[bytes], decoder: Decoder | None
+        self, source: ResponseLike | AsyncIterable[bytes], decoder: Decoder | None
     ) -> None:
         super().__init__(Rules(), decoder)
         if isinstance(source, AsyncIterable):
             self.body, self.decoder = IterableBody(source), decoder or SseDecoder()
         elif hasattr(source, "aiter_raw"):
-            self.response, self.decoder = source, decoder or framing_of(source)
+            self.response = cast(httpx.Response, source)
+            self.decoder = decoder or framing_of(self.response)
         else:
             raise TypeError(
                 f"expected an open response or an async iterable of bytes, not {type(source)}"

@@ -1,9 +1,11 @@
 """Language models' streamed replies: whole, or saying that they are not."""
 
+from .._wire.names import publish as _publish
 from ._anthropic import Anthropic
 from ._deltas import Deltas
 from ._dialect import Dialect
-from ._errors import BadPayload, ProviderError, ReplyError, Truncated
+from ._drafts import CallDraft
+from ._errors import BadPayload, ProviderError, ReplyError, Stalled, Truncated
 from ._first import AllFailed, open_first
 from ._gemini import Gemini
 from ._ollama import Ollama
@@ -27,6 +29,7 @@ __all__ = [
     "AllFailed",
     "Anthropic",
     "BadPayload",
+    "CallDraft",
     "Deltas",
     "Dialect",
     "Ending",
@@ -41,6 +44,7 @@ __all__ = [
     "ReplyError",
     "ReplyStream",
     "ReplySubscription",
+    "Stalled",
     "Text",
     "Timings",
     "ToolCall",
@@ -52,3 +56,5 @@ __all__ = [
     "open_first",
     "open_reply",
 ]
+
+_publish(globals())

@@ -170,6 +170,7 @@ class CallDraft:
         return self.kind != "custom" and any(part.strip() for part in self.parts)
 
     def close(self, *, cut_short: bool = False) -> ToolCall:
+        """Parse the arguments and return the finished call. `Dialect.close_call` calls this."""
         raw = join(self.parts)
         arguments = None if cut_short and not self.shows_its_end else self._parse(raw)
         if self.feed:
@@ -182,6 +183,7 @@ class CallDraft:
         self.closed = attrs.evolve(self.so_far(), arguments=None, complete=False)
 
     def so_far(self) -> ToolCall:
+        """Return the call as it stands. It is not `complete` until it has been closed."""
         if self.closed:
             return self.closed
         raw = join(self.parts)

@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Unpack, get_args
 
-import httpx
-
+from .._http.likeness import ClientLike
 from .._http.source import SourceLike, SourceOptions, as_source
 from .._streams.buffer import DEFAULT_BUFFER
 from .._streams.fanout import Fanout, Overflow
@@ -20,7 +19,7 @@ async def collect(
     url_or_source: SourceLike,
     dialect: Callable[[], Dialect] | Dialect,
     *,
-    client: httpx.AsyncClient | None = None,
+    client: ClientLike | None = None,
     **source_options: Unpack[SourceOptions],
 ) -> Reply:
     """Request a reply, and block until it is whole. The keywords are `open_stream`'s.
@@ -41,7 +40,7 @@ async def open_reply(
     url_or_source: SourceLike,
     dialect: Callable[[], Dialect] | Dialect,
     *,
-    client: httpx.AsyncClient | None = None,
+    client: ClientLike | None = None,
     partial: bool = False,
     **source_options: Unpack[SourceOptions],
 ) -> AsyncIterator["ReplyStream"]:

@@ -5,7 +5,6 @@ import math
 from collections.abc import Awaitable, Callable
 
 import attrs
-import httpx
 import trio
 
 from .._http.backoff import RETRIED_STATUSES, is_transient
@@ -17,6 +16,7 @@ from .._http.errors import (
     ConnectionLost,
     IdleTimeout,
 )
+from .._http.likeness import ClientLike
 from .._http.source import Source
 from .._streams.errors import Ending
 from .._streams.fanout import Fanout
@@ -79,7 +79,7 @@ class _ReplySink:
 
 
 class _ReplyUpstream(RemoteUpstream):
-    def __init__(self, source: Source, client: httpx.AsyncClient | None, rules: Rules) -> None:
+    def __init__(self, source: Source, client: ClientLike | None, rules: Rules) -> None:
         if source.cursor or source.resume or source.allow_json:
             raise ValueError("cursor, resume and allow_json do not apply to an LLM reply")
         super().__init__(source, client, rules)
@@ -105,7 +105,7 @@ class ReplyReader(Reader):
     def __init__(
         self,
         source: Source,
-        client: httpx.AsyncClient | None,
+        client: ClientLike | None,
         dialect: Dialect,
         fanout: Fanout[Piece] | None = None,
     ) -> None:

@@ -20,9 +20,10 @@ from ._outbox import FULL, Outbox
 from ._relay_source import Relay
 from ._single_use import SPENT, note_use
 
-Item = Event | bytes
 ProducerSource = (
-    Callable[["Sender"], Awaitable[Any]] | AsyncIterable[Item] | Callable[[], AsyncIterable[Item]]
+    Callable[["Sender"], Awaitable[Any]]
+    | AsyncIterable[Event | bytes]
+    | Callable[[], AsyncIterable[Event | bytes]]
 )
 
 FAILED = frames.done({"finish_reason": "error"})
@@ -56,7 +57,7 @@ def check_source(source: object) -> None:
         )
 
 
-def as_frames(item: Item) -> bytes:
+def as_frames(item: Event | bytes) -> bytes:
     if isinstance(item, Event):
         return frames.encode(item)
     if not isinstance(item, bytes):
@@ -68,11 +69,11 @@ def as_frames(item: Item) -> bytes:
     return item
 
 
-class Sender(trio.abc.SendChannel[Item]):
+class Sender(trio.abc.SendChannel[Event | bytes]):
     """The `send` that a producer is given. It takes an `Event`, or whole frames as bytes."""
 
     @abc.abstractmethod
-    async def send(self, value: Item) -> None:
+    async def send(self, value: Event | bytes) -> None:
         """Queue `value`, blocking while 256 KiB are waiting. A cancelled call sends nothing.
 
         Like `async for` on a stream, it checks for cancellation each time but yields to other
@@ -81,7 +82,7 @@ class Sender(trio.abc.SendChannel[Item]):
         """
 
     @abc.abstractmethod
-    def send_nowait(self, value: Item) -> None:
+    def send_nowait(self, value: Event | bytes) -> None:
         """Like `send`, but raises `trio.WouldBlock` where that would block."""
 
     @abc.abstractmethod
@@ -108,7 +109,7 @@ class Producer(Sender, Feed):
         self._unyielded = 0
         self._put_at = 0.0
 
-    async def send(self, value: Item) -> None:
+    async def send(self, value: Event | bytes) -> None:
         outbox = self._outbox
         await trio.lowlevel.checkpoint_if_cancelled()
         while outbox.size >= FULL:
@@ -125,7 +126,7 @@ class Producer(Sender, Feed):
             while (outbox.frames or outbox.writing) and time.monotonic() < give_up_at:
                 await trio.lowlevel.cancel_shielded_checkpoint()
 
-    def send_nowait(self, value: Item) -> None:
+    def send_nowait(self, value: Event | bytes) -> None:
         if self._outbox.size >= FULL:
             raise trio.WouldBlock
         self._put(as_frames(value))
@@ -179,7 +180,9 @@ class Producer(Sender, Feed):
         again |= self._again and hasattr(source, "aclose")  # New iterator, closed source.
         return await self._send_all(items, source, again=again)
 
-    async def _send_all(self, items: AsyncIterator[Item], source: object, *, again: bool) -> None:
+    async def _send_all(
+        self, items: AsyncIterator[Event | bytes], source: object, *, again: bool
+    ) -> None:
         try:
             async for item in items:
                 await self.send(item)

@@ -1,6 +1,6 @@
 """The ASGI response."""
 
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._wire import frames
@@ -10,8 +10,7 @@ from ._outbox import Outbox
 from ._producer import Producer, ProducerSource, check_source
 from ._relay_feed import RelayFeed
 from ._relay_source import Relay
-from ._responder import NEEDS_STARLETTE, Message, Receive, Send, replace_headers
-from ._responder import Responder as Responder
+from ._responder import NEEDS_STARLETTE, Responder, replace_headers
 from ._single_use import note_use
 
 if TYPE_CHECKING:
@@ -47,7 +46,12 @@ class EventResponse:
             check_source(source)
             self._responder = _SourceResponder(source, done, ping, send_timeout, headers)
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+    async def __call__(
+        self,
+        scope: MutableMapping[str, Any],
+        receive: Callable[[], Awaitable[Any]],
+        send: Callable[[Any], Awaitable[None]],
+    ) -> None:
         """Serve one request, blocking until its stream ends. Raises `RuntimeError` off Trio."""
         await self._responder.serve(scope, receive, send, self._responder.headers)
 

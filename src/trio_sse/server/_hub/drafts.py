@@ -10,7 +10,7 @@ from ..._wire import frames
 from ..._wire.decoders import SseDecoder
 from ..._wire.errors import EventTooLarge
 from ..._wire.event import Event
-from .._producer import Item, as_frames
+from .._producer import as_frames
 from .store import Draft, Entry
 
 MAX_EVENT_SIZE = 1024 * 1024
@@ -19,7 +19,7 @@ _NOTE_LINE = re.compile(rb":|retry: ?[0-9]+[\r\n]")
 _NOTE_STARTS = b":", b"retry:"
 
 
-def drafts_of(item: Item) -> list[Draft]:
+def drafts_of(item: Event | bytes) -> list[Draft]:
     """Raises `EventTooLarge`, and `TypeError` or `ValueError` for what is not whole frames."""
     if isinstance(item, Event):
         return [_event_draft(item)]

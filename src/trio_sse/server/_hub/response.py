@@ -10,7 +10,8 @@ from ..._streams.buffer import MAX_BUFFER_SIZE
 from ..._wire import frames
 from .._feed import Feed
 from .._outbox import FULL, Outbox, WriteNow
-from .._response import EventResponse, Responder
+from .._responder import Responder
+from .._response import EventResponse
 from .batch import Batch
 from .store import MAX_BACKLOG, Position
 from .subscriber import Interest, Sink, Subscriber
