@@ -1,6 +1,7 @@
 """The server's side of HTTP/1.1, without I/O: a parser for the requests of one connection."""
 
 import math
+from collections.abc import Sequence
 from typing import NoReturn
 
 import attrs
@@ -31,9 +32,14 @@ class RawRequest:
     body: bytearray = attrs.Factory(bytearray)
     keep_alive: bool = False
     expects_continue: bool = False
+    _by_name: dict[bytes, list[bytes]] = attrs.Factory(dict)
 
-    def values(self, name: bytes) -> list[bytes]:
-        return [value for given, value in self.fields if given.lower() == name]
+    def add_field(self, name: bytes, value: bytes) -> None:
+        self.fields.append((name, value))
+        self._by_name.setdefault(name.lower(), []).append(value)
+
+    def values(self, name: bytes) -> Sequence[bytes]:
+        return self._by_name.get(name, ())
 
 
 class RequestParser:
@@ -50,6 +56,11 @@ class RequestParser:
         self._error: BadRequest | None = None
         self._head_size = 0
         self._since_progress = 0  # httptools holds a header back until it is whole.
+
+    @property
+    def has_more(self) -> bool:
+        """Whether `next_request` may have something without another read."""
+        return bool(self.unparsed or self._complete)
 
     def next_request(self) -> RawRequest | None:
         """Return None until one is whole. Raises `BadRequest` after those before the bad one.
@@ -89,7 +100,7 @@ class RequestParser:
         if request := self.unfinished:
             self._count_head(len(name) + len(value) + _AROUND_A_FIELD, 431)
             if not request.method:  # A trailer must not pass for a header.
-                request.fields.append((name, value.rstrip(b" \t")))
+                request.add_field(name, value.rstrip(b" \t"))
 
     def on_headers_complete(self) -> None:
         request, parser = self.unfinished, self._parser

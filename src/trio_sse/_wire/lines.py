@@ -28,11 +28,13 @@ class LineSplitter:
 
     def split(self, chunk: bytes) -> str:
         """Return the lines that `chunk` completes, each ending in LF, and keep the rest."""
-        if self._is_clear and _CR not in chunk and chunk[-1:] == b"\n":
+        if self._is_clear and chunk[-1:] == b"\n":
             try:
-                return chunk.decode()
+                text = chunk.decode()
             except UnicodeDecodeError:
                 pass
+            else:
+                return translate_line_ends(text, True) if _CR in chunk else text
         text = self._split(chunk)
         self._is_clear = not (self.partial or self._at_start or self._after_cr)
         return text

@@ -59,7 +59,8 @@ class Client:
                     self._end_stream(self._stream.body.finished)
                 # Behind a proxy, the next request may be another user's.
                 trio.lowlevel.current_task().context = self._settings.context.copy()
-                await trio.lowlevel.checkpoint()
+                if self._parser.has_more:  # Otherwise the next read is the checkpoint.
+                    await trio.lowlevel.checkpoint()
             await self._linger()
         except OSError:
             pass  # The client has gone.

@@ -94,7 +94,11 @@ class Writer:
         self.connection.close()
 
     async def _send(self, data: bytes) -> None:
-        for start in range(0, len(data), MAX_WRITE):
+        try:  # Most responses fit at once, and a time-out would be a tenth of their cost.
+            sent = self.socket.send(data)
+        except BlockingIOError:
+            sent = 0
+        for start in range(sent, len(data), MAX_WRITE):
             with trio.move_on_after(_SEND_TIMEOUT) as patience:
                 await self.connection.send_all(data[start : start + MAX_WRITE])
             if patience.cancelled_caught:
