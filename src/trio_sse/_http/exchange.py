@@ -95,11 +95,11 @@ class Exchange(httpx.AsyncByteStream):
         """As `Body.feed`. The cause of a `ConnectionLost` is the error that httpx would raise."""
         self._consume, self._read_at = consume, trio.current_time()
         try:
-            if self._raised:  # The cancellation of the last call came with it.
+            if self._raised:  # A step failed just as the last call was cancelled.
                 raise self._raised
             if self.parser.body:
                 self._step()
-            lend = False  # A flood or a short body needs one wait, which is not worth a loan.
+            lend = False  # A flood or a short body waits only once, so the poller would not pay.
             while self._consume is not None and not self._released:
                 try:
                     await self._wait(lend=lend)

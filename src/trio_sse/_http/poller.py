@@ -94,7 +94,7 @@ class Poller:
                     due = trio.current_time()
                     while self._look() and self._under_load:
                         # As a network card spaces its interrupts: a turn then serves many events.
-                        # Trio rounds a sleep up to a millisecond, which the next one makes good.
+                        # Trio rounds sleeps up, so each deadline counts from the one before.
                         due = max(due + _INTERVAL, self._looked_at)
                         await _rest_until(due)
         finally:

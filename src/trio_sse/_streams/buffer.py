@@ -56,7 +56,7 @@ def weigh(events: list[Event]) -> int:
 
 
 class Buffer(Generic[T]):
-    """`put` always succeeds: what to do when the buffer is `full` is the sender's policy.
+    """Items that wait for a consumer. `put` always succeeds; the sender checks for `full`.
 
     The oldest items lie in `ready`, where the consumer takes them one by one, and later batches
     wait in the channel. A batch's bytes count until all of `ready` has been taken.

@@ -49,7 +49,10 @@ class Consumer(Buffer[T]):
 
 
 class Fanout(Generic[T]):
-    """Nothing is delivered before the first receive. `read_ahead` items may wait for it."""
+    """It delivers nothing until a consumer first receives, so early subscribers miss nothing.
+
+    Until then, it lets the reader read only `read_ahead` items.
+    """
 
     def __init__(self, weigh: Callable[[list[T]], int], *, read_ahead: int = 0) -> None:
         self.direct = Consumer(self)

@@ -99,7 +99,7 @@ class Reader:
         if not verdict.again or self._flow is STOP:
             return False
         await upstream.close_body()
-        if not self._sink.has_room(0):  # Or the next response would be timed from too late.
+        if not self._sink.has_room(0):  # A response that waits unread would seem to last longer.
             await self._sink.wait_for_room(0)
         await upstream.reopen(cut, verdict)
         return True
@@ -143,7 +143,7 @@ class Reader:
             if events := rules.screen(events, size):
                 self.events_received += len(events)
                 self._last_event_at = self._clock.current_time()
-                # Far more bytes than one read were a large event, or else mostly pings.
+                # So many bytes were either one large event or mostly pings; weighing tells which.
                 self._flow = sink.deliver(events, size if size <= _TWO_READS else weigh(events))
             if self._flow is STOP or rules.hang_up:
                 return False

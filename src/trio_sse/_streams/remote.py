@@ -34,15 +34,15 @@ class RemoteUpstream(Upstream):
     ) -> None:
         super().__init__(rules or Resume(source, trio.current_time), None)
         self._framing = source.decoder() if source.decoder else None  # `decoder` may wrap it.
-        self._request = source  # The latest.
+        self._request = source  # What was last requested, which `resume` can change.
         self.source = source
         self.owns_client = client is None
         self.client = cast(httpx.AsyncClient, client or open_client())
         self._policy = _CAUTIOUS if source.reconnect is None else _BROWSER
         if isinstance(source.reconnect, Reconnect):
             self._policy = source.reconnect
-        self._fruitless = 0  # Attempts since the last progress,
-        self._waits = 0  # and waits.
+        self._fruitless = 0  # Attempts since the last progress.
+        self._waits = 0  # Waits since then, each of which doubles the next.
 
     async def open(self) -> None:
         try:

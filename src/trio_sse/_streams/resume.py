@@ -73,9 +73,10 @@ class _Response:
         self.held_size = 0
         self.greeting = 0  # How many of its leading events opened the stream too.
         self.repeated_id: str | None = None  # Of the latest event, if that was an old one.
-        self.is_empty = True  # But for a greeting.
+        self.is_empty = True  # Whether it has had no event other than a greeting.
         self.has_news = False
-        self.has_surplus = False  # More of a possible repeat than followed the last id.
+        # Whether a possible repeat came more often than it had since the last id, so one is new.
+        self.has_surplus = False
         self.started_over = False
         self.failure: StartedOver | None = None
 
@@ -89,14 +90,15 @@ class Resume(Rules):
         is_safe = source.method == "GET" or source.resume is not None
         self._may_reconnect = bool(source.reconnect) or (self._cautious and is_safe)
         self._resume_from = self._saved_id = source.last_event_id
-        self._recent: list[Event] = []  # New, and not yet in the history.
+        self._recent: list[Event] = []  # New events that are not yet in the history.
         self._recent_size = 0
         self._response: _Response | None = None
         self._last: Event | None = None
         self._unterminated: Event | None = None  # Delivered if nothing new follows it.
         self._has_ended_cleanly = False
         self._is_feed = False
-        self._cut: StreamError | None = None  # Of the last response that brought anything.
+        # What cut the last response that brought anything, or None if that one ended cleanly.
+        self._cut: StreamError | None = None
         self._is_first = True
 
     @functools.cached_property
@@ -123,7 +125,7 @@ class Resume(Rules):
         response = self._response
         assert response
         if response.phase is _LIVE:
-            # A slow stream's small events are hashed many at a time, which costs a quarter.
+            # Hashing a slow stream's small events many at a time costs a quarter as much.
             self._recent += events
             self._recent_size += size
             if self._recent_size >= _HASHED_TOGETHER:

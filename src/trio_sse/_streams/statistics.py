@@ -1,4 +1,4 @@
-"""Snapshots."""
+"""What `statistics()` returns."""
 
 from typing import Literal
 
@@ -12,7 +12,9 @@ class SubscriptionStatistics:
     """A snapshot of one subscription."""
 
     events_buffered: int
+    """Events that are waiting to be received."""
     events_dropped: int
+    """Events that `overflow="drop_oldest"` has discarded."""
 
 
 @attrs.frozen(kw_only=True)
@@ -26,8 +28,11 @@ class StreamStatistics:
     last_error: Exception | None
     """The latest failure, even if a reconnection made it good."""
     consumers: int
+    """The open subscriptions, or 1 for a stream that is read directly."""
     bytes_received: int
+    """Bytes of body, after any compression has been undone."""
     events_received: int
+    """Events that the reader has passed on to the consumers' buffers."""
     last_event_id: str
     """The id that the reader has got to, or "". Your loop may not have had that event yet."""
     last_event_at: float | None

@@ -16,6 +16,7 @@ from ._outbox import Outbox
 
 _TO_SAY_GOODBYE = 0.5  # Seconds that a write gets in a shutdown.
 
+_jitter = random.Random().uniform  # Not the shared generator, which a program may have seeded.
 _open_bodies: trio.lowlevel.RunVar[set["Body"]] = trio.lowlevel.RunVar("open_bodies")
 
 
@@ -38,9 +39,9 @@ def require_trio() -> None:
 
 
 class Body:
-    """Yields the bytes of each write. The time until the next step is that write's.
+    """Iterating yields the bytes of each write, which counts as under way until the next step.
 
-    Inside `with`, a shutdown reaches it, and `watch` can cancel the block.
+    Inside `with`, `end_streams` reaches the body, and a hang-up or a time-out cancels the block.
     """
 
     def __init__(
@@ -56,7 +57,7 @@ class Body:
         self.finished = False
         self.feed = feed
         # A crowd that had one event together must not all be pinged in one turn.
-        self._ping = ping * random.uniform(0.9, 1) if feed.resumable else ping
+        self._ping = ping * _jitter(0.9, 1) if feed.resumable else ping
         self._send_timeout = send_timeout
         self.hypercorn = hypercorn
         self._shut_down_at = math.inf

@@ -80,7 +80,7 @@ class Outbox:
     async def take(self, limit: int = MAX_WRITE) -> list[bytes]:
         """Return up to `limit` bytes, which may stop inside a frame, or nothing at the end.
 
-        The write counts until the next call.
+        The caller counts as `writing` them until it calls again.
         """
         self.writing = False
         while not (self.frames or self.ended):

@@ -23,7 +23,7 @@ class Batch:
         self.has_done = any(entry.done for entry in entries)
         self.made_at = trio.current_time()  # Spares each delivery a look at the clock.
         self.goes_on_from: Position | None = None
-        """One position after which all of it is known to be news. Most subscribers share one."""
+        """A subscriber at this very position can be given the whole batch, with no checks."""
 
     @functools.cached_property
     def events(self) -> list[HubEvent]:

@@ -100,7 +100,7 @@ class MemoryStore:
         """The listener hears of every topic anyway."""
 
     def unwatch(self, topic: str) -> None:
-        """As above."""
+        """The listener ignores the topics that it does not want."""
 
     async def claim(self, topic: str) -> None:
         await trio.lowlevel.checkpoint()

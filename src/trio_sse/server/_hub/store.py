@@ -70,7 +70,7 @@ class TopicPage:
     floor: int
     """Events up to this number may be gone."""
     trimmed: bool
-    """Whether some certainly are."""
+    """Whether some events certainly are gone."""
     done: int | None
 
 

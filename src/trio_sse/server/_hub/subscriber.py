@@ -110,7 +110,7 @@ class Subscriber:
         self._position: Position | None = None  # Everything up to here has been put, or passed.
         self._told = interest.last_event_id  # The id that the client would resume from.
         self._gap = False
-        self._excused: dict[str, int] = {}  # Floors that call for no further gap.
+        self._excused: dict[str, int] = {}  # Each topic's loss that needs no further `gap`.
         self._unfinished = set(self.topics)
         self._shortcut: WriteNow | None = None  # Only while LIVE.
         self._latest: Batch | None = None  # What is to be put before anything else.

@@ -99,8 +99,10 @@ class Stream:
             if outbox.size >= MAX_WRITE:  # `send_all` does not yield while the socket has room.
                 await trio.lowlevel.checkpoint()
         outbox.writing = False
+        if self._is_over:  # The outbox has been emptied, so a last chunk would hide a cut.
+            return
         if not outbox.ended:
-            self._is_idle = not self._is_over
+            self._is_idle = True
             return
         if not outbox.cut:
             await self._writer.send_end()
