@@ -14,7 +14,7 @@ import pytest
 
 @pytest.fixture
 def sse_server() -> Any:
-    """`trio_sse.testing.ScriptedServer`: call it with one script for each request."""
+    """Return the class `trio_sse.testing.ScriptedServer`. Call it with one script per request."""
     from trio_sse.testing import ScriptedServer
 
     return ScriptedServer
@@ -22,7 +22,7 @@ def sse_server() -> Any:
 
 @pytest.fixture
 def sse_live_server(sse_server: Any) -> Iterator[Callable[..., Any]]:
-    """Like `sse_server`, but listening at its `.url` until the test ends, for any client."""
+    """Like `sse_server`, but each server listens at its `.url` until the test ends."""
     with contextlib.ExitStack() as servers:
 
         def start(*scripts: Any) -> Any:
@@ -35,7 +35,7 @@ def sse_live_server(sse_server: Any) -> Iterator[Callable[..., Any]]:
 
 @pytest.fixture
 def sse_splits() -> Any:
-    """`trio_sse.testing.every_split`."""
+    """Return `trio_sse.testing.every_split`, which splits a body into chunks in many ways."""
     from trio_sse.testing import every_split
 
     return every_split
@@ -43,7 +43,7 @@ def sse_splits() -> Any:
 
 @pytest.fixture
 def sse_asgi_client() -> Any:
-    """`trio_sse.testing.open_asgi_client`."""
+    """Return `trio_sse.testing.open_asgi_client`, which calls an ASGI application in memory."""
     from trio_sse.testing import open_asgi_client
 
     return open_asgi_client
@@ -51,13 +51,13 @@ def sse_asgi_client() -> Any:
 
 @pytest.fixture
 def sse_fake_reply() -> Any:
-    """`trio_sse.testing.fake_reply`."""
+    """Return `trio_sse.testing.fake_reply`, which scripts a model's streamed reply."""
     from trio_sse.testing import fake_reply
 
     return fake_reply
 
 
-@pytest.hookimpl(hookwrapper=True)  # The older style, so that no version of pytest is disturbed.
+@pytest.hookimpl(hookwrapper=True)  # This older style works with every version of pytest.
 def pytest_runtest_call() -> Generator[None, Any, None]:
     """Name the split that a test failed on."""
     _unfinished_splits().clear()

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import trio_sse
 from tests.llm.replies import DIALECTS, chat, fold, sse
 from trio_sse import llm
+from trio_sse.testing import ScriptedServer, body_of, fake_reply
 
 
 def fragment(index=None, id=None, name=None, arguments=None, **more):
@@ -358,3 +359,48 @@ def test_deltas():
     ):
         with pytest.raises(kind):
             fold(llm.Deltas, start, rest, trio_sse.done({})).result()
+
+
+def finished_chunks(dialect, count):
+    """Return a body whose index counts the chunks, each of which has an "a" and a finish reason."""
+    if dialect is llm.Gemini:
+        field, choice = (
+            "candidates",
+            {"content": {"parts": [{"text": "a"}]}, "finishReason": "STOP"},
+        )
+    else:
+        field, choice = "choices", {"delta": {"content": "a"}, "finish_reason": "stop"}
+    return sse(*({field: [{**choice, "index": index}]} for index in range(count)))
+
+
+@pytest.mark.parametrize("dialect", [llm.OpenAIChat, llm.Gemini])
+@pytest.mark.parametrize(("count", "length"), [(128, 1), (129, 129), (200, 200)])
+def test_an_index_too_high_for_a_choice_counts_the_chunks(dialect, count, length):
+    assert fold(dialect, finished_chunks(dialect, count)).result().text == "a" * length
+
+
+@pytest.mark.parametrize(
+    ("dialect", "request_json", "text"),
+    [
+        (llm.OpenAIChat, {"messages": []}, "aaa"),
+        (llm.OpenAIChat, {"messages": [], "n": 1}, "aaa"),
+        (llm.OpenAIChat, {"messages": [], "n": 3}, "a"),
+        (llm.OpenAIChat, {"prompt": ["one", "choice", "each"]}, "a"),
+        (llm.Gemini, {"contents": []}, "aaa"),
+        (llm.Gemini, {"contents": [], "generationConfig": {"candidateCount": 3}}, "a"),
+        (llm.Gemini, {"contents": [], "generation_config": {"candidate_count": 3}}, "a"),
+    ],
+)
+async def test_the_request_tells_a_count_from_short_choices(dialect, request_json, text):
+    server = ScriptedServer([finished_chunks(dialect, 3)])
+    async with (
+        server.client() as client,
+        llm.open_reply(server.url, dialect, client=client, json=request_json) as pieces,
+    ):
+        assert "".join([piece.text async for piece in pieces]) == pieces.result().text == text
+
+
+def test_a_fake_custom_call_keeps_its_text():
+    call = llm.ToolCall("a", "run", "print(1)", "", kind="custom")
+    reply = fold(llm.OpenAIChat, body_of(fake_reply(llm.OpenAIChat, tool_calls=[call]))).result()
+    assert reply.tool_calls[0].arguments == "print(1)"

@@ -21,6 +21,7 @@ _COMMANDS = {
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run the command that `argv` names, and return its exit status."""
     parser = argparse.ArgumentParser(prog="trio-sse", description="Server-Sent Events, on Trio.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
@@ -41,7 +42,7 @@ def main(argv: list[str] | None = None) -> int:
         # Python would try to flush again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
-        if not isinstance(error := group.exceptions[0], BrokenPipeError):  # As after `| head`.
+        if not isinstance(error := group.exceptions[0], BrokenPipeError):  # `| head` causes this.
             closed = isinstance(error, OSError) and error.errno == errno.EBADF
             complain("standard output is closed" if closed else str(error))
             status = 1
@@ -49,10 +50,10 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _replace_closed_streams() -> None:
-    """Python has None for a stream that was closed at the start, as by `>&-`."""
-    # In this order, each gets the closed one's descriptor, which a socket must not.
+    """Replace each standard stream that is None because it was closed at startup, as by `>&-`."""
+    # Opened in this order, each takes the closed stream's descriptor, so no socket can get it.
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:
-            # Output that can go nowhere is an error to report, so that one is not writable.
+            # Standard output is opened read-only, so that writing fails and the loss is reported.
             flags = os.O_WRONLY if name == "stderr" else os.O_RDONLY
             setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode, closefd=False))

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Callable
 
 import httpx
 import trio
@@ -26,7 +27,7 @@ DIALECTS: dict[str, type[llm.Dialect]] = {
 
 
 def dialect_name(text: str) -> str:
-    """Accept OpenAIChat and openai_chat too."""
+    """Return the dialect's name for a prefix or another spelling, such as OpenAIChat."""
     letters = text.lower().replace("-", "").replace("_", "")
     return next((name for name in DIALECTS if name.replace("-", "").startswith(letters)), text)
 
@@ -34,7 +35,7 @@ def dialect_name(text: str) -> str:
 async def print_answer(
     argument: str, dialect_name: str, client: httpx.AsyncClient, options: SourceOptions
 ) -> int:
-    """Text goes to standard output; tool calls and a refusal, to standard error."""
+    """Print the answer on stdout and any tool calls or refusal on stderr; return the status."""
     dialect, last = DIALECTS[dialect_name](), "\n"
 
     def show(*pieces: llm.Piece) -> None:
@@ -54,18 +55,7 @@ async def print_answer(
                     while True:
                         show(*await pieces.receive_batch(_PIECES_PER_WRITE))
         else:
-            reader, dialect.pieces = EventReader(dialect), []
-            # As for a live reply, the dialect decides what a cut means.
-            with contextlib.suppress(ConnectionLost):
-                async with contextlib.aclosing(SavedFile(argument)) as chunks:
-                    async for chunk in chunks:
-                        flow = reader.feed(chunk)
-                        show(*dialect.pieces)
-                        dialect.pieces.clear()
-                        if flow is Flow.Stop:
-                            break
-            reader.finish()
-            show(*dialect.pieces)
+            await _read_saved(argument, dialect, show)
     finally:
         if last != "\n":
             write("\n")
@@ -76,3 +66,26 @@ async def print_answer(
     if reply.refusal:
         complain(f"refused: {reply.refusal}")
     return 1 if reply.refusal else 0
+
+
+async def _read_saved(path: str, dialect: llm.Dialect, show: Callable[..., None]) -> None:
+    """Feed a saved stream to `dialect` as if it were live, and show its pieces."""
+    reader, pieces, is_cut = EventReader(dialect), list[llm.Piece](), False
+    dialect.pieces = pieces
+    try:
+        async with contextlib.aclosing(SavedFile(path)) as chunks:
+            async for chunk in chunks:
+                flow = reader.feed(chunk)
+                show(*pieces)
+                pieces.clear()
+                if flow is Flow.Stop:
+                    break
+    except ConnectionLost:
+        is_cut = True
+    reader.finish()
+    if is_cut:
+        dialect.take_cut()
+    try:
+        dialect.result()  # This releases any text that was held until the end.
+    finally:
+        show(*pieces)

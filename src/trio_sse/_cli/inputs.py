@@ -19,7 +19,7 @@ _LIKE_A_HOST = re.compile(r"([^/]+@[^/]+|localhost|[^/]*:\d+|[\w-]+(\.[\w-]+)+(?
 
 
 def is_url(argument: str) -> bool:
-    """Without a scheme, only what no file is named and only a host looks like."""
+    """Return whether `argument` has a scheme, or else looks like a host and names no file."""
     return "://" in argument or (
         not os.path.exists(argument) and bool(_LIKE_A_HOST.fullmatch(argument))
     )
@@ -44,7 +44,7 @@ class SavedStream(Upstream):
 
 
 class _SavedRules(Rules):
-    """A file with text but no event is in some other format."""
+    """Reports a file that has text but no events, since it must be in some other format."""
 
     def __init__(self, file: SavedFile) -> None:
         super().__init__()

@@ -5,8 +5,7 @@ import math
 
 import trio
 
-from ..testing import Cut, Request, ScriptedServer, Status, load_recording
-from ..testing._script import Step
+from ..testing import Cut, Request, ScriptedServer, Status, Step, load_recording
 from .terminal import CommandError
 
 
@@ -31,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 async def _serve(script: list[Step], port: int) -> None:
     def answer(request: Request) -> list[Step]:
-        server.requests.clear()
+        server.requests.clear()  # Otherwise the list would grow for as long as we serve.
         # A client that comes back after a clean end has had everything.
         return (
             [Status(204)] if "last-event-id" in request.headers and script[-1] != Cut() else script

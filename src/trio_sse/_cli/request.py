@@ -25,7 +25,7 @@ def add_request_arguments(parser: argparse.ArgumentParser) -> None:
     add("-u", "--user", metavar="USER:PASSWORD", help="basic authentication")
     add("--cacert", metavar="FILE", help="the certificate authorities to trust")
     add("-k", "--insecure", action="store_true", help="do not check the server's certificate")
-    # What curl needs to be told, and happens here anyway.
+    # These curl flags are accepted and ignored, because they ask for what happens here anyway.
     add("-N", "--no-buffer", "-s", "-S", "-L", action="store_true", help=argparse.SUPPRESS)
     add("--last-event-id", metavar="ID", help="resume after this event")
     add("--idle-timeout", type=float, metavar="SECONDS", help="how long a silence counts as a cut")

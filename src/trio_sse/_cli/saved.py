@@ -1,4 +1,4 @@
-"""The body that a file holds, as it is or inside a recording."""
+"""Reading a response's body from a file, which holds either the body or a recording of it."""
 
 import contextlib
 import io
@@ -28,7 +28,7 @@ class SavedFile:
 
     @property
     def content_type(self) -> str:
-        """That of a recording, once it is open."""
+        """The content type of a recording that has been opened, and otherwise ""."""
         return self._recording.content_type
 
     async def open(self) -> None:
@@ -86,7 +86,7 @@ class SavedFile:
 
 
 async def _read_file(path: str) -> AsyncGenerator[bytes, None]:
-    """After the last read it yields b"" for ever."""
+    """Yield the file's bytes as they are read, and then b"" for ever."""
     try:
         # A pipe can block in either call for ever, so cancelling leaves the thread behind.
         with await run_sync(_open, path, abandon_on_cancel=True) as file:

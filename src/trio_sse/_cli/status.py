@@ -11,11 +11,15 @@ from .. import MergedStreams
 from .terminal import complain
 
 _INTERVAL = 0.25
-_RATE_WINDOW = 8  # Intervals.
+_RATE_WINDOW = 8  # The rate is averaged over this many intervals.
 
 
 class StatusLine(logging.Handler):
-    """Shown only when both outputs are a terminal, where we know what else is on the line."""
+    """Draws the status line, and prints log records above it.
+
+    The line is shown only if both outputs are terminals, since only then do we know what else is on
+    it.
+    """
 
     def __init__(self, *, verbose: bool, wanted: bool) -> None:
         super().__init__()

@@ -8,7 +8,7 @@ import sys
 
 import trio
 
-# C0 but for tab and LF, DEL, C1, and the marks that reorder text.
+# These are the C0 controls except tab and LF, then DEL, C1, and the marks that reorder text.
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -17,7 +17,7 @@ class CommandError(Exception):
 
 
 def escape_controls(text: str) -> str:
-    """Spell control characters as JSON does, so that JSON stays valid."""
+    """Replace control characters with JSON's escapes, which also keeps JSON text valid."""
     return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
@@ -31,10 +31,14 @@ def write(text: str) -> None:
 
 
 async def raise_when_pipe_closes() -> None:
-    """Otherwise `| head -1` would be noticed only at the next event, which may never come."""
+    """Raise `BrokenPipeError` as soon as the reader of standard output closes the pipe.
+
+    Otherwise a pipe into `head -1` would be noticed only at the next event, which may never come.
+    """
     descriptor = sys.stdout.fileno()
     if sys.platform != "win32" and stat.S_ISFIFO(os.fstat(descriptor).st_mode):
-        await trio.lowlevel.wait_readable(descriptor)  # A pipe's writing end wakes only for that.
+        # The writing end of a pipe becomes readable only when the reader has closed it.
+        await trio.lowlevel.wait_readable(descriptor)
         poll = select.poll()
         poll.register(descriptor, select.POLLHUP)
         if poll.poll(0):

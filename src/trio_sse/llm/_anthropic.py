@@ -1,6 +1,5 @@
 """Anthropic's Messages API."""
 
-import json
 from typing import Any
 
 import attrs
@@ -25,7 +24,7 @@ _EXTRAS = ("container", "context_management", "stop_details", "stop_sequence")
 @attrs.define(eq=False)
 class _Block:
     fields: dict[str, Any]
-    text: list[str] = attrs.Factory(list)  # Of a text or a thinking block.
+    text: list[str] = attrs.Factory(list)  # Only text and thinking blocks have this.
     input: CallDraft | None = None
     left_out: bool = False
     start: int = 0  # How many pieces of text, or of reasoning, came before this block's.
@@ -41,13 +40,14 @@ class _Block:
 
 
 class Anthropic(Dialect):
-    """`/v1/messages`. The reply is whole at `message_stop`."""
+    """Reads Anthropic's `/v1/messages`. The reply is whole at `message_stop`."""
 
     _grammar = "Anthropic"
 
     def __init__(self) -> None:
         super().__init__()
-        self._doubtful: CallDraft | None = None  # Stopped with no input, perhaps by a limit.
+        # A call that stopped with no input. Only what follows shows whether a limit cut it off.
+        self._doubtful: CallDraft | None = None
         self._since_fallback = 0  # The first block of the model that is now answering.
         self._blocks: list[_Block] = []
         self._by_index: dict[object, _Block] = {}
@@ -66,7 +66,7 @@ class Anthropic(Dialect):
         elif event == "message_start":
             message = payload.get("message") or {}
             if self.id and message.get("id") not in (None, "", self.id):
-                return self._reject(json.dumps(payload), "begins a second reply", "ask again")
+                return self._reject_second_reply(payload)
             self.identify(message.get("id"), message.get("model"))
             for position, fields in enumerate(message.get("content") or ()):
                 self._start(position, fields)
@@ -108,7 +108,7 @@ class Anthropic(Dialect):
         return block
 
     def _fall_back(self, fields: dict[str, Any]) -> None:
-        """Another model takes over. The calls of the one that declined get no result."""
+        """Switch to a fallback model, and withdraw the calls of the model that declined."""
         self._withdraw_calls()
         for block in self._blocks[self._since_fallback :]:
             block.left_out |= block.fields.get("type") == "tool_use"
@@ -170,7 +170,7 @@ class Anthropic(Dialect):
 
     def _add_input(self, block: _Block, fragment: str | None) -> None:
         if fragment:
-            # The provider runs a server tool itself, so that is no call of the reply's.
+            # The provider runs a server tool itself, so its draft stays out of `calls`.
             block.input = block.input or CallDraft("", "")
             if block.fields.pop("input", None):  # Fragments replace what the start held.
                 block.input.replace("")
@@ -189,7 +189,7 @@ class Anthropic(Dialect):
             explanation = (fields.get("stop_details") or {}).get("explanation")
             if reason == "refusal":
                 self.refuse(explanation or "the model declined to answer")
-            elif reason == "schema_enforcement_failed":  # The API says not to run them.
+            elif reason == "schema_enforcement_failed":  # The API says not to run these calls.
                 self._withdraw_calls()
             self._conclude(reason, payload, explanation)
             if self._doubtful and not self.stopped:

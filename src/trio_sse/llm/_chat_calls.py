@@ -12,17 +12,20 @@ from ._drafts import PLACEHOLDER, CallDraft, join
 from ._json import parse_arguments
 
 _STANDARD = {"index", "id", "type", "function", "custom"}
-_SPACING = 6  # How many times as long the same JSON can be, with spaces and escapes.
+_SPACING = 6  # Spaces and escapes can make the same JSON up to this many times as long.
 
 
 class CallSorter:
+    """Adds each fragment to the call that it belongs to, and opens new calls as needed."""
+
     def __init__(self, open_call: Callable[[object, str], CallDraft]) -> None:
-        self.extras: dict[CallDraft, dict[str, Any]] = {}  # Such as a thought signature.
+        self.extras: dict[CallDraft, dict[str, Any]] = {}
+        """The fields of each call that are not standard, such as a thought signature."""
         self._open_call = open_call
         self._by_id: dict[str, CallDraft] = {}
         self._by_index: dict[object, CallDraft] = {}
         self._by_name: dict[str, CallDraft] = {}
-        self._spare_id = ""  # One that came alone, ahead of its call's name.
+        self._spare_id = ""  # An id that came alone, before the name of its call.
         self._latest: CallDraft | None = None
         self._ids_change = False
         self._named_again: CallDraft | None = None
@@ -72,7 +75,7 @@ class CallSorter:
             call.add(arguments)
 
     def _take_custom(self, fragment: dict[str, Any], custom: dict[str, Any]) -> None:
-        """Free text has no braces to go by, so only the id and the index count."""
+        """Take a fragment of a custom call. Free text has no braces, so only id and index count."""
         index, id = fragment.get("index"), str(fragment.get("id") or "")
         call = self._by_id.get(id) if id else self._by_index.get(index)
         if call is None:
@@ -84,6 +87,7 @@ class CallSorter:
         call.add(custom.get("input"))
 
     def _find(self, index: object, id: str, name: str) -> CallDraft | None:
+        """Return the call that a fragment seems to continue, or None if it must start a new one."""
         at_index = self._by_index.get(index) if index is not None else None
         if id in self._by_id:
             # Parallel calls may all have one id.
@@ -96,17 +100,18 @@ class CallSorter:
         return self._latest if unfinished and not (id or name) else None
 
     def _heads_new_call(self, call: CallDraft, id: str, name: str, arguments: Any) -> bool:
+        """Return whether a fragment starts a new call, although it points to `call`."""
         if not call.name:
             return False
         if id and call.id and id != call.id:
-            # Unless every fragment has a new id, and this one carries the same call on.
+            # A new id usually means a new call, but some servers give every fragment a new id.
             if name != call.name or call.looks_whole() or not arguments:
                 return True
             if call.parts:
                 return _starts_object(arguments) and not self._ids_change
             return _is_whole(arguments)
         if not call.looks_whole():
-            if call.parts:  # They were cut off, or the calls are interleaved.
+            if call.parts:  # The arguments were cut off, or the calls are interleaved.
                 return name != call.name and not id and _starts_object(arguments)
             return name != call.name and not call.id and not name.startswith(call.name)
         if name != call.name:
@@ -133,11 +138,11 @@ def _is_whole(arguments: Any) -> bool:
 
 
 def _supersedes(call: CallDraft, arguments: Any) -> bool:
-    """Whether an empty placeholder came first, or the whole is being repeated."""
+    """Return whether `arguments` replace the call's, which are a placeholder or the same JSON."""
     if call.parts == PLACEHOLDER:
         return True
     (text,) = _as_draft(arguments).parts
-    # The cheap tests first: joining on every fragment would be quadratic.
+    # Compare sizes first, because joining the parts for every fragment would be quadratic.
     most = _SPACING * len(text)
     if len(call.parts) > most or sum(map(len, call.parts)) > most:
         return False

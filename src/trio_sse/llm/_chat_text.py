@@ -17,7 +17,7 @@ class _Choice(msgspec.Struct, gc=False):
 
 
 class TextChunk(msgspec.Struct, gc=False):
-    """Each other field that `OpenAIChat` would read must be absent or null."""
+    """A chunk with only text. Every other field that `OpenAIChat` reads must be absent or null."""
 
     choices: tuple[_Choice]
     object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
@@ -28,4 +28,4 @@ class TextChunk(msgspec.Struct, gc=False):
 
 
 parse_text_chunk = msgspec.json.Decoder(TextChunk).decode
-"""Raises `ValueError` for any other chunk. It builds nothing for the fields that it passes over."""
+"""Parses a `TextChunk`, skipping unknown fields cheaply. Raises `ValueError` for other chunks."""

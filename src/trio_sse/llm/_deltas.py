@@ -6,18 +6,22 @@ from .._wire.decoders import SseDecoder
 from ._dialect import Dialect
 from ._reply import Ending, Reply, ToolCall, Usage
 from ._usage import number
+from ._writer import reported
 
 _COUNTS = ("input", "cached", "cache_written", "output", "reasoning")
 
 
 class Deltas(Dialect):
-    """What `trio_sse.delta`, `failure` and `done` write, and `server.relay` sends."""
+    """Reads this package's own format. The reply is whole at the `done` event.
+
+    `trio_sse.delta`, `failure` and `done` write this format, and so does `server.relay`.
+    """
 
     decoder = SseDecoder
     _grammar = "Deltas"
 
     def knows(self, name: str) -> bool:
-        return name == "delta"  # The payload of `done` is the sender's own affair.
+        return name == "delta"  # A sender may put anything in `done`, even plain text.
 
     def take(self, payload: dict[str, Any], name: str) -> None:
         if name == "delta":
@@ -40,13 +44,13 @@ class Deltas(Dialect):
                 kind=fields.get("kind") or "function",
                 namespace=fields.get("namespace"),
             )
-            if fields.get("complete") is False:  # Even if what came of its arguments is valid.
+            if fields.get("complete") is False:  # Its partial arguments may still be valid JSON.
                 call.abandon()
                 self._emit(call.so_far())
             self.close_call(call)
         counts = {name: number(payload.get("usage"), name) for name in _COUNTS}
-        reported = any(count is not None for count in counts.values())
-        usage = Usage(**counts, raw=payload["usage"]) if reported else None
+        has_counts = any(count is not None for count in counts.values())
+        usage = Usage(**counts, raw=payload["usage"]) if has_counts else None
         self.count(payload.get("input_tokens"), payload.get("output_tokens"), usage)
         self.finish(payload.get("finish_reason"))
         if payload.get("ending") in list(Ending):
@@ -62,21 +66,17 @@ def summary(reply: Reply) -> dict[str, Any]:
         "model": reply.model or None,
         "input_tokens": reply.input_tokens,
         "output_tokens": reply.output_tokens,
-        "usage": _reported({name: getattr(reply.usage, name) for name in _COUNTS}) or None,
+        "usage": reported(**{name: getattr(reply.usage, name) for name in _COUNTS}) or None,
         "refusal": reply.refusal,
         "tool_calls": [_call_summary(call) for call in reply.tool_calls] or None,
     }
-    return {"finish_reason": reply.finish_reason, **_reported(fields)}
+    return {"finish_reason": reply.finish_reason, **reported(**fields)}
 
 
 def _call_summary(call: ToolCall) -> dict[str, Any]:
-    unusual = {
-        "kind": None if call.kind == "function" else call.kind,
-        "namespace": call.namespace or None,
-        "complete": None if call.complete else False,
-    }
-    return {"id": call.id, "name": call.name, "arguments": call.raw_arguments, **_reported(unusual)}
-
-
-def _reported(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if value is not None}
+    unusual = reported(
+        kind=None if call.kind == "function" else call.kind,
+        namespace=call.namespace or None,
+        complete=None if call.complete else False,
+    )
+    return {"id": call.id, "name": call.name, "arguments": call.raw_arguments, **unusual}

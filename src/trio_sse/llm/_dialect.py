@@ -1,4 +1,4 @@
-"""What every dialect shares: payloads in; text, tool calls, usage and the end out."""
+"""The base class of every dialect, which turns a provider's payloads into a reply."""
 
 import abc
 import json
@@ -23,45 +23,61 @@ _TOO_DEEP = f"is nested too deeply, past {MAX_DEPTH} levels"
 
 
 class Dialect(abc.ABC):
-    """An `EventSink` that puts one reply together from one provider's events. It does no I/O.
+    """An `EventSink` that puts one reply together from one provider's events.
 
-    `absorb` never raises: it answers `Flow.Stop` at the end or at a fault, and `result` tells
-    which. A subclass implements `take`, and there calls the methods below it.
+    It does no I/O, so no method blocks. `absorb` returns `Flow.Stop` at the reply's end or at a
+    fault, and `result` then returns the reply or raises the fault.
+
+    To support another provider, make a subclass that implements `take`. Have it report what it
+    finds through `add_text`, `open_call`, `finish`, `end` and the like.
     """
 
     decoder: ClassVar[Callable[[], Decoder]] = ChunkDecoder
-    """The framing."""
-    _grammar: ClassVar[str | None] = None  # Which built-in dialect this is, or derives from.
+    """Makes the decoder that splits this provider's bytes into events."""
+    _grammar: ClassVar[str | None] = None  # The name of the built-in dialect that this is based on.
 
     def __init__(self) -> None:
         self.pieces: list[Piece] | None = None
         """If this is a list, pieces are appended to it as they arrive."""
         self.partial = False
         """Whether `pieces` also gets a `ToolCallDelta` for each fragment of a call's arguments."""
-        self.id = self.model = ""
+        self.id = ""
+        """The provider's id for the reply, or "" if it has given none."""
+        self.model = ""
+        """The model's name as the provider gave it, or ""."""
         self.usage = Usage()
-        """As reported so far."""
+        """The tokens that the provider has reported so far."""
         self.extras: dict[str, Any] = {}
         """What the provider sent that no field of the reply holds."""
         self.complete = False
         """Whether the reply would count as whole if the stream ended here."""
         self.reason_is_routine = False
-        """Whether the first event had a finish reason, or content has followed one."""
+        """Whether the server seems to put a finish reason in every chunk.
+
+        It is set if the first event has a finish reason, or if content follows one.
+        """
         self.stopped = False
-        """Whether the end marker or a fault has come, after which nothing counts."""
+        """Whether the end marker or a fault has come. Later events are ignored."""
         self.finish_reason: str | None = None
+        """The provider's own word for why the reply ended, or None if it has given none."""
         self.input_tokens: int | None = None
+        """The provider's own count of the prompt's tokens, or None if it has given none."""
         self.output_tokens: int | None = None
+        """The provider's own count of the tokens written, or None if it has given none."""
         self.calls: list[CallDraft] = []
+        """The tool calls so far, including those that are still arriving."""
         self._text, self._reasoning = TextDraft(), TextDraft()
         self._refusal: list[str] = []
         self._ending: Ending | None = None
-        self._first: tuple[dict[str, Any], str] | None = None  # A payload, and its event's name.
+        self._first: tuple[dict[str, Any], str] | None = None  # The first payload and event name.
         self._new_thought = False
         self._fault: Callable[[Reply], ReplyError] | None = None
 
     def absorb(self, event: Event) -> Flow:
-        """Take one event."""
+        """Take one event, and return `Flow.Stop` if the reply has ended or failed.
+
+        A bad payload or a provider's error is not raised here, but kept for `result` to raise.
+        """
         if self.stopped:
             return STOP
         name = event.event
@@ -82,7 +98,7 @@ class Dialect(abc.ABC):
         except RecursionError:
             self._reject(event.data, _TOO_DEEP)
         except _WRONG_SHAPE:
-            self._reject(event.data, f"is not what {type(self).__name__} expects")
+            self._reject_shape(event.data)
         return STOP if self.stopped else CONTINUE
 
     def result(self) -> Reply:
@@ -94,7 +110,7 @@ class Dialect(abc.ABC):
             self._settle()
         if self.complete and not self._fault:
             for draft, add in (self._reasoning, self.add_reasoning), (self._text, self.add_text):
-                if draft.half:  # Its other half never came.
+                if draft.half:  # The stream ended in the middle of a character.
                     draft.half = ""
                     add("\ufffd")
             try:
@@ -107,7 +123,7 @@ class Dialect(abc.ABC):
         self._raise_fault()
 
     def so_far(self) -> Reply:
-        """Return what has arrived, whole or not."""
+        """Return what has arrived as a `Reply`, even if it is not whole."""
         reply = Reply(
             text="".join(self._text.parts),
             reasoning="".join(self._reasoning.parts),
@@ -125,22 +141,23 @@ class Dialect(abc.ABC):
         return attrs.evolve(reply, message=sendable(self.message(reply)))
 
     def take_cut(self) -> None:
-        """Learn that the connection broke or timed out, in place of a clean end."""
+        """Note that the connection broke or timed out. Call this before `result`."""
         # A "stop" that may be in every chunk does not show that this chunk was the last.
         if self.reason_is_routine and not self.stopped and not self._is_cut_short():
             self.complete = False
 
-    # For a subclass to implement.
+    # A subclass implements `take`, and may override the other methods of this group.
 
     @abc.abstractmethod
     def take(self, payload: dict[str, Any], name: str) -> None:
-        """Take the JSON object of an event called `name`. Ignore what is unknown.
+        """Take the JSON object of an event called `name`. Ignore unknown events and fields.
 
-        An `AttributeError`, `TypeError`, `LookupError` or `ValueError` becomes `BadPayload`.
+        If this raises `AttributeError`, `TypeError`, `LookupError` or `ValueError`, the reply fails
+        with `BadPayload`.
         """
 
     def knows(self, name: str) -> bool:
-        """Whether an event of this name must hold JSON, and may hold an error."""
+        """Return whether events of this name must hold JSON and are checked for errors."""
         return name == "message"
 
     def message(self, reply: Reply) -> Any:
@@ -152,17 +169,17 @@ class Dialect(abc.ABC):
         self.stopped = True
 
     def take_fragment(self) -> None:  # noqa: B027
-        """Learn that the stream ended inside a payload."""
+        """Note that the stream ended in the middle of a payload. By default this does nothing."""
 
-    # For a subclass to call.
+    # A subclass calls these methods from `take`.
 
     def add_text(self, text: str | None) -> None:
-        """Add to the answer."""
+        """Append `text` to the answer. None and "" are ignored."""
         if text and (shown := self._text.add(text)) and self.pieces is not None:
             self.pieces.append(Text(shown))
 
     def add_reasoning(self, text: str | None) -> None:
-        """Add to the reasoning."""
+        """Append `text` to the reasoning. None and "" are ignored."""
         if text and self._new_thought:
             self._new_thought, parts = False, self._reasoning.parts
             if parts and not (parts[-1].endswith("\n\n") or text.startswith("\n\n")):
@@ -171,16 +188,16 @@ class Dialect(abc.ABC):
             self.pieces.append(Reasoning(shown))
 
     def break_reasoning(self) -> None:
-        """Put a blank line before any further reasoning, which is a summary of its own."""
+        """Start a new paragraph of reasoning, so that a blank line comes before any more of it."""
         self._new_thought = True
 
     def add_refusal(self, text: str | None) -> None:
-        """Add to the refusal."""
+        """Append `text` to the model's refusal. None and "" are ignored."""
         if text:
             self._refusal.append(_string(text))
 
     def refuse(self, reason: str) -> None:
-        """Mark the reply as refused, for `reason` unless the model gave its own."""
+        """Mark the reply as refused. `reason` is used only if the model gave no reason itself."""
         if not self._refusal:
             self.add_refusal(reason)
 
@@ -193,7 +210,7 @@ class Dialect(abc.ABC):
         kind: str = "function",
         namespace: str | None = None,
     ) -> CallDraft:
-        """Start a tool call. Its `add` takes more of the arguments."""
+        """Start a tool call and return its draft. Give further arguments to the draft's `add`."""
         call = CallDraft("" if id is None else mend(str(id)), _string(name or ""))
         call.kind, call.namespace = _string(kind), _string(namespace or "")
         if self.partial:
@@ -203,13 +220,17 @@ class Dialect(abc.ABC):
         return call
 
     def close_call(self, call: CallDraft, *, cut_short: bool = False) -> None:
-        """Hand a call over. Those left open are closed when the reply is whole."""
+        """Finish a call and deliver it as a `ToolCall` piece, unless it is already closed.
+
+        Pass `cut_short` if something such as a token limit ended the model's turn. `result` closes
+        any calls that are still open in a whole reply.
+        """
         if not call.closed:
             self._emit(call.close(cut_short=cut_short))
             call.handed_over = True
 
     def identify(self, id: object, model: object) -> None:
-        """Note the reply's id and model. The first of each wins."""
+        """Note the reply's id and model. The first non-empty string given for each is kept."""
         if not self.id and isinstance(id, str):
             self.id = mend(id)
         if not self.model and isinstance(model, str):
@@ -218,9 +239,10 @@ class Dialect(abc.ABC):
     def count(
         self, input_tokens: object, output_tokens: object, usage: Usage | None = None
     ) -> None:
-        """Note the tokens used. The last number reported for each wins.
+        """Note the provider's own token counts. The last integer given for each is kept.
 
-        Give `usage` if there is more to say, or if the provider's figures mean something else.
+        The two counts also become the reply's `usage`. Pass `usage` yourself if the provider
+        reports more detail, or if its counts do not mean what the fields of `Usage` do.
         """
         if type(input_tokens) is int:
             self.input_tokens = input_tokens
@@ -229,17 +251,17 @@ class Dialect(abc.ABC):
         self.usage = usage or Usage(input=self.input_tokens, output=self.output_tokens)
 
     def finish(self, reason: str | None) -> None:
-        """Note the finish reason, if there is one."""
+        """Note the finish reason, if there is one. This does not end the reply; `end` does."""
         if reason:
             self.finish_reason = _string(reason)
             self._ending = ending_of(reason)
 
     def end(self) -> None:
-        """The end marker has come: the reply is whole."""
+        """Mark the reply as whole, and ignore any later events."""
         self.complete = self.stopped = True
 
     def fail(self, raw: Any) -> None:
-        """The provider reported an error."""
+        """Stop at an error from the provider. `result` will raise `ProviderError` with `raw`."""
         self.stopped = True
         self._fault = lambda reply: ProviderError(raw, reply)
 
@@ -254,7 +276,7 @@ class Dialect(abc.ABC):
             self.refuse(explanation or f"the provider's filter stopped the reply: {reason}")
 
     def _withdraw_calls(self) -> None:
-        """Drop the calls so far, and tell a consumer that has any part of one."""
+        """Drop every call so far, and emit `Withdrawn` for those delivered in whole or in part."""
         delivered: list[ToolCall] = [
             call.so_far()
             for call in self.calls
@@ -264,18 +286,22 @@ class Dialect(abc.ABC):
         if delivered:
             self._emit(Withdrawn(tuple(delivered)))
 
+    def _take_request(self, body: dict[str, Any]) -> None:  # noqa: B027
+        """Note what the request's JSON says about the reply. It is called before any event."""
+
     def _take_held(self) -> None:  # noqa: B027
-        """Take what only the end of the stream could decide."""
+        """Take the chunks that were held back until the end of the stream."""
 
     def _built_extras(self) -> dict[str, Any]:
         """Return the extras that are put together from fragments."""
         return {}
 
     def _settle(self) -> None:
+        """Take the held chunks, then reject an empty reply that is in another dialect."""
         try:
             self._take_held()
         except (RecursionError, *_WRONG_SHAPE):
-            self._reject("", f"is not what {type(self).__name__} expects")
+            self._reject_shape("")
         has_content = self._text.parts or self._reasoning.parts or self.calls
         if self._first and self._grammar and not (has_content or self.finish_reason):
             other = dialect_of(*self._first)
@@ -288,7 +314,7 @@ class Dialect(abc.ABC):
             self.pieces.append(piece)
 
     def _take_watchfully(self, payload: dict[str, Any], name: str) -> None:
-        """Take the first payload, or one after a finish reason. The rest need no watching."""
+        """Take the first payload, or one after a finish reason, and update `reason_is_routine`."""
         is_first, before = not self._first, self._extent()
         self._first = self._first or (payload, name)
         self.take(payload, name)
@@ -296,6 +322,7 @@ class Dialect(abc.ABC):
             self.reason_is_routine = True
 
     def _extent(self) -> tuple[int, ...]:
+        """Return a cheap measure of the content, which changes whenever content is added."""
         fragments = len(self.calls[-1].parts) if self.calls else 0
         return len(self._text.parts), len(self._reasoning.parts), len(self.calls), fragments
 
@@ -317,6 +344,7 @@ class Dialect(abc.ABC):
         return reports_error(payload) and self.knows(name)
 
     def _take_text(self, event: Event) -> None:
+        """Take an event whose data is not JSON."""
         text = event.data.strip()
         if text == "[DONE]":
             self.take_done()
@@ -330,6 +358,7 @@ class Dialect(abc.ABC):
             self.take({}, event.event)
 
     def _take_value(self, payload: Any, event: Event) -> None:
+        """Take an event whose data is JSON, but not an object."""
         if event.event == "error":
             self.fail(payload)
         elif event.event == BARE and isinstance(payload, list):  # Gemini wraps errors in a list.
@@ -343,6 +372,12 @@ class Dialect(abc.ABC):
     def _reject(self, payload: str, fault: str, remedy: str = "") -> None:
         self.stopped = True
         self._fault = lambda reply: BadPayload(payload, fault, reply, remedy)
+
+    def _reject_shape(self, payload: str) -> None:
+        self._reject(payload, f"is not what {type(self).__name__} expects")
+
+    def _reject_second_reply(self, payload: dict[str, Any]) -> None:
+        self._reject(json.dumps(payload), "begins a second reply", "ask again")
 
     def _raise_fault(self) -> NoReturn:
         reply = self.so_far()

@@ -14,14 +14,14 @@ from ._json import parse_arguments
 from ._reply import Piece, ToolCall, ToolCallDelta
 
 PLACEHOLDER = ["{}"]
-"""The parts of arguments that may be empty, or may be replaced by the real ones."""
+"""The `parts` of a call that has only `{}` so far, which real arguments may still replace."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 
 
 def mend(text: str) -> str:
-    """Join the halves of characters that were sent apart; a half left alone becomes U+FFFD."""
+    """Join surrogate pairs into characters, and replace each lone surrogate with U+FFFD."""
     if text.isascii() or not _SURROGATE.search(text):
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
@@ -32,7 +32,7 @@ def join(parts: list[str]) -> str:
 
 
 def join_base64(parts: list[str]) -> str:
-    """Each part has padding of its own, at which a decoder would stop if they were just joined."""
+    """Join base64 parts into one encoding, with no padding in the middle to stop a decoder."""
     try:
         return base64.b64encode(b"".join(map(base64.b64decode, parts))).decode()
     except ValueError:  # The parts are slices of one encoding.
@@ -40,13 +40,13 @@ def join_base64(parts: list[str]) -> str:
 
 
 def sendable(message: Any) -> Any:
-    """Return `message` without what providers send but JSON cannot hold: half characters, NaN."""
+    """Return `message` as valid JSON data: NaN becomes None, and a lone surrogate U+FFFD."""
     with contextlib.suppress(RecursionError):
         try:
             json.dumps(message, ensure_ascii=False, allow_nan=False).encode()
         except ValueError:
             return _mend_all(message)
-        except TypeError:  # A dialect of the caller's may use any class.
+        except TypeError:  # A user's own dialect may put any object in its message.
             pass
     return message
 
@@ -66,11 +66,13 @@ def _mend_all(value: Any) -> Any:
 
 @attrs.define
 class TextDraft:
+    """Text that arrives in parts, which may split a character into its two surrogates."""
+
     parts: list[str] = attrs.Factory(list)
     half: str = ""  # The first half of a character, until the second comes.
 
     def add(self, text: str) -> str:
-        """Return what can be shown of `text` now."""
+        """Append `text`, and return it without a final half character, which is held back."""
         if self.half or not text.isascii():
             text, self.half = self.half + text, ""
             if "\ud800" <= text[-1] <= "\udbff":
@@ -87,7 +89,7 @@ class DeltaFeed:
     index: int
     emit: Callable[[Piece], None]
     sent: TextDraft = attrs.Factory(TextDraft)
-    _source: list[str] | None = None  # The call's parts; another list once they are replaced.
+    _source: list[str] | None = None  # `call.parts` as last seen, to notice when it is replaced.
     _taken: int = 0
     _diverged: bool = False
 
@@ -99,7 +101,7 @@ class DeltaFeed:
         else:
             text, sent = "".join(call.parts), "".join(self.sent.parts)
             self.sent.half = ""
-            if not text.startswith(sent):  # Only the whole `ToolCall` can put that right.
+            if not text.startswith(sent):  # Deltas cannot take text back, so they stop here.
                 self._diverged = True
                 return
             text = text[len(sent) :]
@@ -115,16 +117,27 @@ class DeltaFeed:
 
 @attrs.define(eq=False)
 class CallDraft:
-    """A tool call that is being put together."""
+    """A tool call whose arguments are still arriving. `Dialect.open_call` makes one.
+
+    A dialect feeds it with `add` or `replace`, and then gives it to `Dialect.close_call`.
+    """
 
     id: str
+    """The provider's id for the call, or ""."""
     name: str
+    """The name of the tool."""
     parts: list[str] = attrs.Factory(list)
+    """The fragments of the arguments' text so far."""
     closed: ToolCall | None = None
+    """The finished call, or None while it is still open."""
     kind: str = "function"
+    """The value for `ToolCall.kind`."""
     namespace: str = ""
+    """The value for `ToolCall.namespace`."""
     feed: DeltaFeed | None = None
+    """Emits the call's `ToolCallDelta` pieces. It is None unless they were asked for."""
     handed_over: bool = False
+    """Whether the call has been delivered as a piece."""
     _scanned: int = 0
     _depth: int = 0
     _in_string: bool = False
@@ -132,7 +145,7 @@ class CallDraft:
     _opened: bool = False
 
     def add(self, arguments: Any) -> None:
-        """Take a fragment of the arguments' JSON, or all of them as an object."""
+        """Append a fragment of the arguments' text. Any other value is passed to `replace`."""
         if not isinstance(arguments, str):
             self.replace(arguments)
         elif arguments:
@@ -141,7 +154,7 @@ class CallDraft:
                 self.feed.update(self)
 
     def replace(self, arguments: Any) -> None:
-        """Take all of the arguments, as JSON or as an object. None changes nothing."""
+        """Replace all of the arguments, with JSON text or an object. None changes nothing."""
         if arguments is not None:
             if not isinstance(arguments, str):
                 arguments = json.dumps(arguments, ensure_ascii=False, separators=(",", ":"))
@@ -150,13 +163,13 @@ class CallDraft:
             self._in_string = self._escaped = self._opened = False
 
     def looks_whole(self) -> bool:
-        """Whether the arguments' braces have closed. Asking often stays linear."""
+        """Return whether the arguments' braces have closed. Each part is scanned only once."""
         for part in self.parts[self._scanned :]:
             start, self._escaped = int(self._escaped), False
             for token in _STRUCTURE.findall(part, start):
                 if token == '"':
                     self._in_string = not self._in_string
-                elif token == "\\":  # At the end of the part.
+                elif token == "\\":  # The part ends in a backslash, which escapes what comes next.
                     self._escaped = True
                 elif len(token) == 1 and not self._in_string:
                     self._depth += 1 if token == "{" else -1
@@ -166,11 +179,14 @@ class CallDraft:
 
     @property
     def shows_its_end(self) -> bool:
-        """Whether a cut would show in the arguments. It would not in none, or in free text."""
+        """Whether the arguments would reveal a cut. Empty ones and free text would not."""
         return self.kind != "custom" and any(part.strip() for part in self.parts)
 
     def close(self, *, cut_short: bool = False) -> ToolCall:
-        """Parse the arguments and return the finished call. `Dialect.close_call` calls this."""
+        """Parse the arguments and return the finished call, without delivering it.
+
+        Raises `RecursionError` if the arguments are nested too deeply.
+        """
         raw = join(self.parts)
         arguments = None if cut_short and not self.shows_its_end else self._parse(raw)
         if self.feed:
@@ -179,11 +195,11 @@ class CallDraft:
         return self.closed
 
     def abandon(self) -> None:
-        """The provider gave this call up: it is listed in the reply, but never handed over."""
+        """Close the call as incomplete. The reply lists it, but it is not delivered as a piece."""
         self.closed = attrs.evolve(self.so_far(), arguments=None, complete=False)
 
     def so_far(self) -> ToolCall:
-        """Return the call as it stands. It is not `complete` until it has been closed."""
+        """Return the call as it stands. Its `complete` is False while it is open."""
         if self.closed:
             return self.closed
         raw = join(self.parts)

@@ -16,12 +16,13 @@ _Outcome = tuple[int, ReplyStream | StreamError]
 
 
 class AllFailed(StreamError):
-    """Every reply given to `open_first` failed. `errors` has each failure, in their order."""
+    """Every reply given to `open_first` failed."""
 
     def __init__(self, errors: list[StreamError]) -> None:
         causes = " ".join(f"({n}) {error.summary}." for n, error in enumerate(errors, 1))
         super().__init__(f"every reply failed: {causes.removesuffix('.')}; see .errors")
         self.errors = errors
+        """The failure of each reply, in the order in which the replies were given."""
 
 
 @contextlib.asynccontextmanager
@@ -30,11 +31,16 @@ async def open_first(
     stagger: float | None = None,
     timeout: float | None = None,
 ) -> AsyncIterator[ReplyStream]:
-    """Enter `open_reply(...)`s in order, and yield the first that gives a piece or ends whole.
+    """Try several `open_reply(...)` calls in order, and yield the stream of the first to answer.
 
-    The next one starts when one fails, when one has given no piece for `timeout` seconds, or
-    beside it after `stagger` seconds. The losers are hung up on at once. After the winner's first
-    piece there is no switching. Entering raises `AllFailed` if there is no winner.
+    Entering blocks until a reply gives its first piece or ends whole. That reply wins, and the
+    others are closed at once. If the winner fails later, no other reply takes its place.
+
+    The next reply starts when one fails, or is given up because it sent no piece for `timeout`
+    seconds. With `stagger`, the next one also starts after that many seconds, and the two race.
+
+    Entering raises `AllFailed` if every reply fails, and `TypeError` or `ValueError` for a bad
+    argument.
     """
     stagger, timeout = (math.inf if seconds is None else seconds for seconds in (stagger, timeout))
     if not replies or not all(isinstance(r, AbstractAsyncContextManager) for r in replies):
@@ -50,7 +56,7 @@ async def open_first(
                 started.append(trio.CancelScope(relative_deadline=timeout))
                 nursery.start_soon(_enter, number, replies[number], started[number], report)
             with trio.move_on_after(stagger if len(started) < len(replies) else math.inf):
-                # Looking first, because a stagger of zero would cancel every receive.
+                # Look before waiting, because a stagger of zero would cancel every receive.
                 has_news = outcomes.statistics().current_buffer_used
                 number, outcome = (
                     outcomes.receive_nowait() if has_news else await outcomes.receive()
@@ -73,7 +79,7 @@ async def _enter(
     scope: trio.CancelScope,
     report: trio.MemorySendChannel[_Outcome],
 ) -> None:
-    """Report how the reply begins, and then keep it open."""
+    """Open one reply, report its stream or its failure, and keep it open until cancelled."""
     timeout = scope.relative_deadline
     try:
         with scope:

@@ -5,18 +5,18 @@ from .._wire.event import Event
 from ._json import STRING, is_json
 
 BARE = "\0bare"
-"""The name given to JSON that came outside any field, as an error with status 200 does."""
+"""The event name for JSON that came outside any SSE field, such as an error with status 200."""
 
 
 class ChunkDecoder(Decoder):
-    """One event per JSON payload, whether blank lines part them or one spans several lines.
+    """Gives one event for each JSON payload, even with no blank line or across several lines.
 
-    An `error:` field is an event named "error". Ids and `retry` are ignored.
+    An `error:` field becomes an event named "error". Ids and `retry` are ignored.
     """
 
     _name = "message"
-    _last_payload = ""  # Of this block, in case `event: error` comes after its data.
-    _depth = 0  # Of the braces in what is held.
+    _last_payload = ""  # This is kept in case `event: error` comes after the block's data.
+    _depth = 0  # How many braces are still open in the held text.
     _is_text = False  # Whether the named event has turned out not to hold JSON.
 
     def reset(self, last_event_id: str = "") -> None:

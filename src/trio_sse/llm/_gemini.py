@@ -8,7 +8,7 @@ from ._dialect import Dialect
 from ._drafts import CallDraft, join
 from ._json import MAX_DEPTH
 from ._reply import Reply
-from ._usage import gemini_usage, merged
+from ._usage import gemini_usage, merged, number
 
 _EXTRAS = ("groundingMetadata", "urlContextMetadata", "continuationToken")
 _PLAIN_TEXT = {"text", "thought"}
@@ -17,7 +17,11 @@ _MAX_PATH_SIZE = 2048
 
 
 class Gemini(Dialect):
-    """`:streamGenerateContent?alt=sse`. The reply is whole at a finish reason; more may follow."""
+    """Reads Google's `:streamGenerateContent?alt=sse`.
+
+    The reply is whole at a finish reason. There is no end marker, so reading goes on in case more
+    follows.
+    """
 
     _grammar = "Gemini"
 
@@ -32,8 +36,8 @@ class Gemini(Dialect):
         candidates = payload.get("candidates") or ()
         for candidate in candidates:
             if candidate.get("index") or self._choice.highest:
-                has_rival = len(candidates) > 1 or self.complete
-                for ours in self._choice.sort(candidate, has_rival=has_rival):
+                is_alone = len(candidates) == 1
+                for ours in self._choice.sort(candidate, is_alone=is_alone, finished=self.complete):
                     self._take_candidate(ours)
             else:
                 self._take_candidate(candidate)
@@ -48,7 +52,7 @@ class Gemini(Dialect):
             self.count(usage.get("promptTokenCount"), usage.get("candidatesTokenCount"), total)
 
     def take_cut(self) -> None:
-        self._choice.held.clear()  # The sign of several candidates may have been still to come.
+        self._choice.take_cut()
         super().take_cut()
 
     def take_fragment(self) -> None:
@@ -60,10 +64,14 @@ class Gemini(Dialect):
         ]
         return {"role": "model", "parts": parts}
 
+    def _take_request(self, body: dict[str, Any]) -> None:
+        configs = body.get("generationConfig"), body.get("generation_config")
+        counts = (number(config, "candidateCount", "candidate_count") for config in configs)
+        self._choice.one_was_requested = "contents" in body and {*counts} <= {None, 1}
+
     def _take_held(self) -> None:
-        if self._choice.held and self._choice.held[-1].get("finishReason"):
-            for candidate in self._choice.release():
-                self._take_candidate(candidate)
+        for candidate in self._choice.take_end("finishReason"):
+            self._take_candidate(candidate)
 
     def _take_candidate(self, candidate: dict[str, Any]) -> None:
         for part in (candidate.get("content") or {}).get("parts") or ():
@@ -71,13 +79,13 @@ class Gemini(Dialect):
         for key in _EXTRAS:
             if value := candidate.get(key):
                 self.extras[key] = value
-        # Each chunk cites for its own text, in a list that Vertex AI names differently.
+        # Each chunk lists only its own citations. Vertex AI uses another key for the list.
         for key, sources in (candidate.get("citationMetadata") or {}).items():
             self.extras.setdefault("citationMetadata", {}).setdefault(key, []).extend(sources)
         if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
             self._conclude(reason, candidate, candidate.get("finishMessage"))
             self.complete = True
-            if self._streamed:  # Unless the rest of its arguments still comes.
+            if self._streamed:  # `_take_call` undoes this if the remaining arguments do come.
                 self._streamed[0].abandon()
 
     def _take_part(self, part: dict[str, Any]) -> None:
@@ -127,7 +135,7 @@ def _heads_other_call(call: CallDraft, function: dict[str, Any]) -> bool:
 
 
 class _Arguments:
-    """Vertex AI can stream arguments as values at JSON paths, a string in many pieces."""
+    """Builds arguments that Vertex AI streams as values at JSON paths, with strings in pieces."""
 
     def __init__(self) -> None:
         self._values: dict[str, Any] = {}

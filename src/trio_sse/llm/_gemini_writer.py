@@ -4,20 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from ._reply import Ending, Reply, ToolCall, Usage
-from ._writer import SLOT, Writer, data, reported, template, to_json, with_prefix
+from ._writer import SLOT, TemplateWriter, data, reported, template, with_prefix
 
 _REASONS = {Ending.length: "MAX_TOKENS", Ending.paused: "MAX_TOKENS", Ending.refusal: "SAFETY"}
 _ERRORS = {400: "INVALID_ARGUMENT", 429: "RESOURCE_EXHAUSTED", 500: "INTERNAL"}
 
 
-class GeminiWriter(Writer):
+class GeminiWriter(TemplateWriter):
     ping = b"\n\n"  # Google's SDK takes a comment for JSON, and fails.
-
-    def text(self, text: str) -> None:
-        self.frames.append(self._text % to_json(text))
-
-    def reasoning(self, text: str) -> None:
-        self.frames.append(self._reasoning % to_json(text))
 
     def fail(self, message: str) -> None:
         self.frames.append(data(self.error_body(500, message)))

@@ -8,23 +8,24 @@ from typing import Any, NoReturn
 import msgspec
 
 MAX_DEPTH = 200
-"""Python's own limit varies by version, and may let in what `json.dumps` cannot write."""
+"""The deepest nesting allowed. Python's own limit varies, and may exceed what it can write."""
 
 STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _BRACKET = re.compile(r"[][{}]")
-_ALWAYS_SHALLOW = 2 * MAX_DEPTH  # Characters: JSON this short has no room to go deeper.
+_ALWAYS_SHALLOW = 2 * MAX_DEPTH  # JSON with this few characters cannot be too deep.
 
 parse_strictly = msgspec.json.Decoder().decode
 """Four times as fast as `json.loads`. Raises `ValueError` or `RecursionError`."""
 
 
 def parse(text: str) -> Any:
+    """Parse a payload. Raises `ValueError` if it is not JSON, or `RecursionError` if too deep."""
     if len(text) > _ALWAYS_SHALLOW:
         _check_depth(text)
     try:
         return parse_strictly(text)
     except ValueError:
-        # Half of an emoji, or a logprob of -Infinity.
+        # The slower parser also accepts half of an emoji, or a logprob of -Infinity.
         return json.loads(text)
 
 

@@ -10,7 +10,7 @@ from ._usage import ollama_usage
 
 
 class Ollama(Dialect):
-    """`/api/chat` and `/api/generate`. The reply is whole at `"done": true`."""
+    """Reads Ollama's `/api/chat` and `/api/generate`. The reply is whole at `"done": true`."""
 
     decoder = ObjectLinesDecoder
     _grammar = "Ollama"

@@ -5,18 +5,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from ._reply import Ending, Reply, ToolCall
-from ._writer import SLOT, Unwritable, Writer, reported, template, to_json
+from ._writer import SLOT, TemplateWriter, Unwritable, reported, template, to_json
 
 
-class OllamaWriter(Writer):
+class OllamaWriter(TemplateWriter):
     # Ollama's SDK parses every line, even a blank one.
     ping = b'{"message":{"role":"assistant","content":""},"done":false}\n'
-
-    def text(self, text: str) -> None:
-        self.frames.append(self._text % to_json(text))
-
-    def reasoning(self, text: str) -> None:
-        self.frames.append(self._reasoning % to_json(text))
 
     def fail(self, message: str) -> None:
         self.frames.append(to_json(self.error_body(500, message)) + b"\n")

@@ -15,11 +15,14 @@ from ._usage import merged, openai_usage
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking", "thought")
 _DETAIL_TEXTS = ("text", "summary")
-_SOURCES = ("citations", "search_results")  # Beside the choices, and whole in the last chunk.
+_SOURCES = ("citations", "search_results")  # These are top-level, and whole in the last chunk.
 
 
 class OpenAIChat(Dialect):
-    """`/v1/chat/completions`. The reply is whole at a finish reason or `[DONE]`."""
+    """Reads OpenAI's `/v1/chat/completions`, and the servers that imitate it.
+
+    The reply is whole once a finish reason or `[DONE]` has come.
+    """
 
     _grammar = "OpenAIChat"
 
@@ -27,7 +30,8 @@ class OpenAIChat(Dialect):
         super().__init__()
         self._choice = FirstChoice()
         self._expects_text = False
-        # A wrong guess parses a chunk twice. A subclass's own `take` must see every one.
+        # After a plain text chunk, `absorb` guesses that the next is one too. Wrong guesses are
+        # limited because each parses a chunk twice. A subclass's `take` must see every chunk.
         self._guesses_left = 8 if type(self).take is OpenAIChat.take else 0
         self._had_role = False
         self._audio: dict[str, Any] = {}
@@ -41,7 +45,7 @@ class OpenAIChat(Dialect):
         self._handed_over = 0
         self._sent_back: dict[str, Any] = {}
         self._chunk_names = {"message"}
-        self._last_thought = "", ""  # Its field, and its text.
+        self._last_thought = "", ""  # The field and text of the latest reasoning.
         self._thought_size = 0
 
     def absorb(self, event: Event) -> Flow:
@@ -84,7 +88,7 @@ class OpenAIChat(Dialect):
             self._take_sources(payload)
 
     def take_cut(self) -> None:
-        self._choice.held.clear()  # The sign of several choices may have been still to come.
+        self._choice.take_cut()
         super().take_cut()
 
     def take_done(self) -> None:
@@ -97,7 +101,7 @@ class OpenAIChat(Dialect):
                 self.finish(reason)
 
     def message(self, reply: Reply) -> dict[str, Any]:
-        # The API takes a null only beside tool calls.
+        # The API accepts null content only in a message that has tool calls.
         content: Any = reply.text or (None if reply.tool_calls else "")
         if self._thinking_is_content:
             content = [
@@ -132,14 +136,17 @@ class OpenAIChat(Dialect):
 
     def _sort(self, choice: dict[str, Any], *, is_alone: bool, payload: dict[str, Any]) -> None:
         continues = self._had_role and not (choice.get("delta") or {}).get("role")
-        has_rival = not is_alone or (self.complete and not continues)
-        for ours in self._choice.sort(choice, has_rival=has_rival, continues=continues):
+        for ours in self._choice.sort(
+            choice, is_alone=is_alone, finished=self.complete, continues=continues
+        ):
             self._take_choice(ours, payload)
 
+    def _take_request(self, body: dict[str, Any]) -> None:
+        self._choice.one_was_requested = "messages" in body and body.get("n") in (None, 1)
+
     def _take_held(self) -> None:
-        if (held := self._choice.held) and (self.stopped or held[-1].get("finish_reason")):
-            for choice in self._choice.release():
-                self._take_choice(choice, {"choices": [choice]})
+        for choice in self._choice.take_end("finish_reason", has_marker=self.stopped):
+            self._take_choice(choice, {"choices": [choice]})
 
     def _take_choice(self, choice: dict[str, Any], payload: dict[str, Any]) -> None:
         reason = choice.get("finish_reason")
@@ -152,7 +159,7 @@ class OpenAIChat(Dialect):
                 self._expects_text = self._guesses_left > 0
             else:
                 self._take_delta(delta)
-        elif not self._had_delta:  # A whole message at once, or a text completion.
+        elif not self._had_delta:  # This is a whole message at once, or a text completion.
             self._take_delta(choice.get("message") or {"content": choice.get("text")})
         if reason:
             self._take_finish_reason(reason, payload)
@@ -168,7 +175,7 @@ class OpenAIChat(Dialect):
         for key, parts in self._audio_parts.items():
             if isinstance(audio.get(key), str):
                 parts.append(audio[key])
-        if audio.get("id"):  # The API wants back nothing but this.
+        if audio.get("id"):  # The next request needs only the audio's id.
             self._sent_back["audio"] = {"id": audio["id"]}
 
     def _built_extras(self) -> dict[str, Any]:
@@ -197,7 +204,7 @@ class OpenAIChat(Dialect):
         self.add_refusal(delta.get("refusal"))
         for fragment in delta.get("tool_calls") or ():
             self._sorter.take(fragment)
-        function = delta.get("function_call") or {}  # From before there were tools.
+        function = delta.get("function_call") or {}  # This is the older form of a tool call.
         if any(function.values()) and (self._is_function_call or not self.calls):
             self._is_function_call = True
             self._sorter.take({"index": 0, "function": function})
@@ -207,7 +214,7 @@ class OpenAIChat(Dialect):
             self.extras.setdefault("images", []).extend(images)
         if audio := delta.get("audio"):
             self._take_audio(audio)
-        if extra := delta.get("extra_content"):  # Gemini's thought signature.
+        if extra := delta.get("extra_content"):  # Gemini puts its thought signature here.
             self._sent_back["extra_content"] = extra
 
     def _take_reasoning(self, delta: dict[str, Any]) -> str:
@@ -227,13 +234,16 @@ class OpenAIChat(Dialect):
         return text
 
     def _echoes(self, text: str) -> bool:
-        """Whether text under another name only repeats the last piece of reasoning, or all."""
+        """Return whether text from another field repeats the last piece of reasoning, or all."""
         return text == self._last_thought[1] or (
             len(text) == self._thought_size and text == "".join(self._reasoning.parts)
         )
 
     def _take_detail(self, fragment: dict[str, Any]) -> str:
-        """Merge a fragment of a reasoning block, whose signature comes last; return its text."""
+        """Merge a fragment into its reasoning block, and return its text.
+
+        A block ends with its signature, so the fragment after a signature starts a new block.
+        """
         last = self._details[-1][0] if self._details else None
         continues = (
             last is not None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ._reply import Ending, Reply, ToolCall, Usage
-from ._writer import SLOT, Writer, data, reported, template, to_json, with_prefix
+from ._writer import SLOT, TemplateWriter, data, reported, template, with_prefix
 
 _REASONS = {
     Ending.length: "length",
@@ -21,18 +21,12 @@ def openai_error(status: int, message: str) -> dict[str, Any]:
 
 
 def is_filtered(reply: Reply) -> bool:
-    """OpenAI ends a refusal in the model's own words as it ends any answer."""
+    """Return whether a filter refused. OpenAI ends a model's own refusal like any other answer."""
     return reply.ending is Ending.refusal and reply.finish_reason not in ("stop", "completed")
 
 
-class OpenAIChatWriter(Writer):
+class OpenAIChatWriter(TemplateWriter):
     error_body = staticmethod(openai_error)
-
-    def text(self, text: str) -> None:
-        self.frames.append(self._text % to_json(text))
-
-    def reasoning(self, text: str) -> None:
-        self.frames.append(self._reasoning % to_json(text))
 
     def fail(self, message: str) -> None:
         self.frames.append(data(openai_error(500, message)))

@@ -1,6 +1,5 @@
 """OpenAI's Responses API."""
 
-import json
 from typing import Any
 
 from ._dialect import Dialect
@@ -26,7 +25,11 @@ _PARTS = {
 
 
 class OpenAIResponses(Dialect):
-    """`/v1/responses`. `message` is the list of output items: add them all to the next `input`."""
+    """Reads OpenAI's `/v1/responses`.
+
+    The reply is whole at `response.completed` or `response.incomplete`. Its `message` is the list
+    of output items, all of which go into the next request's `input`.
+    """
 
     _grammar = "OpenAIResponses"
 
@@ -35,16 +38,19 @@ class OpenAIResponses(Dialect):
         self._audio: list[str] = []
         self._transcript: list[str] = []
         self._thought: object = None  # Which summary the last reasoning was part of.
-        self._doubtful: CallDraft | None = None  # Done, but perhaps only because of a limit.
+        # A call that is marked done. Only what follows shows whether a limit cut it off.
+        self._doubtful: CallDraft | None = None
         self._add = {
             "text": self.add_text,
             "reasoning": self.add_reasoning,
             "refusal": self.add_refusal,
         }
         self._items: dict[object, dict[str, Any]] = {}
-        self._keys: dict[tuple[object, object], object] = {}  # By an item's index, id, or both.
+        # Maps an item's (index, id), where either may be None, to its key in `_items`.
+        self._keys: dict[tuple[object, object], object] = {}
         self._done: set[object] = set()
         self._calls: dict[object, CallDraft] = {}
+        # For each kind of text, the keys of the items whose text has already been added.
         self._told: dict[str, set[object]] = {kind: set() for kind in self._add}
         self._output: list[dict[str, Any]] = []
 
@@ -82,7 +88,7 @@ class OpenAIResponses(Dialect):
             response = payload.get("response") or {}
             is_other = self.id and response.get("id") not in (None, self.id)
             if event == "response.created" and is_other:
-                return self._reject(json.dumps(payload), "begins a second reply", "ask again")
+                return self._reject_second_reply(payload)
             self.identify(response.get("id"), response.get("model"))
         elif event in ("response.failed", "response.error"):
             self.fail(payload.get("response") or payload)
@@ -105,13 +111,18 @@ class OpenAIResponses(Dialect):
             self.break_reasoning()
 
     def _find(self, index: object, id: object) -> object:
-        """Some servers change an item's id in every event; others give every item index 0."""
+        """Return the key of the item that an event refers to.
+
+        Neither field is enough alone. Some servers change an item's id in every event, and others
+        give every item index 0.
+        """
         if key := self._keys.get((index, id)):
             return key
         alone = (None, id) if index is None else (index, None)
         return self._keys.get(alone, alone)
 
     def _place(self, item: dict[str, Any], index: object, done: bool) -> object:
+        """Return the key for an added or finished item, and make later events find it."""
         id = item.get("id")
         key = self._find(index, id)
         if known := self._items.get(key):
@@ -162,6 +173,7 @@ class OpenAIResponses(Dialect):
             self._doubtful = call
 
     def _take_parts(self, item: dict[str, Any], kinds: set[str]) -> set[str]:
+        """Add the item's text of these `kinds`, and return the kinds that it had."""
         taken = set()
         if item.get("type") in ("message", "reasoning"):
             for part in [*(item.get("summary") or ()), *(item.get("content") or ())]:
@@ -179,7 +191,7 @@ class OpenAIResponses(Dialect):
         untold = {kind for kind, keys in self._told.items() if not keys}
         for item in self._output:
             self._take_parts(item, untold)
-        # By position: some servers change the ids between the stream and this summary.
+        # Calls are matched by position, because some servers change the ids in this summary.
         calls = [item for item in self._output if call_kind(item)]
         for position, item in enumerate(calls):
             call = self.calls[position] if position < len(self.calls) else self.open_call("", "")

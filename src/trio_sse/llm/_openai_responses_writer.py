@@ -13,18 +13,17 @@ class _Prose(NamedTuple):
 
     id_prefix: str
     item: dict[str, Any]
-    holder: str  # The item's list of parts.
+    holder: str  # The key of the item's list of parts.
     part: dict[str, Any]
-    field: str  # The part's text.
+    field: str  # The key of the part's text.
     part_event: str
     text_event: str
     extra: dict[str, Any]
 
 
-_MESSAGE = {"type": "message", "role": "assistant"}
 _TEXT = _Prose(
     "msg",
-    _MESSAGE,
+    {"type": "message", "role": "assistant"},
     "content",
     {"type": "output_text", "annotations": []},
     "text",

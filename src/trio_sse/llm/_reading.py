@@ -22,11 +22,13 @@ async def collect(
     client: ClientLike | None = None,
     **source_options: Unpack[SourceOptions],
 ) -> Reply:
-    """Request a reply, and block until it is whole. The keywords are `open_stream`'s.
+    """Request a reply, block until it is whole, and return it.
 
-    Raises what entering `open_stream` raises; or `ProviderError`, `Truncated` or `BadPayload`,
-    with the partial `.reply`. `reconnect` applies only before the first event, unless the reply
-    is `Deltas` with ids. Cancelling closes the connection at once.
+    The keywords are those of `open_stream`. `reconnect` applies only before the first event, unless
+    the dialect is `Deltas` and the events have ids. Cancelling closes the connection at once.
+
+    If the request fails, this raises what entering `open_stream` raises. If the reply is not whole,
+    it raises `ProviderError`, `Truncated` or `BadPayload`, each with the partial `.reply`.
     """
     reader = ReplyReader(as_source(url_or_source, source_options), client, _instance(dialect))
     if (ending := await reader.run(reader.open)).failure:
@@ -44,11 +46,14 @@ async def open_reply(
     partial: bool = False,
     **source_options: Unpack[SourceOptions],
 ) -> AsyncIterator["ReplyStream"]:
-    """Like `collect`, for `async with`: yields a channel of the pieces as they arrive.
+    """Request a reply, and yield a channel of its pieces as they arrive.
 
-    Entering blocks until the response is checked. A later failure is raised by a receive, after
-    the pieces before it. Leaving early closes the connection at once. With `partial`, a tool
-    call's arguments also come as they are written, in `ToolCallDelta`s.
+    The arguments and the errors are those of `collect`. With `partial`, the arguments of a tool
+    call also arrive as the model writes them, in `ToolCallDelta` pieces.
+
+    Entering blocks until the response's status and headers have been checked. A later failure is
+    raised by a receive, after the pieces that came before it. Leaving the block early closes the
+    connection at once.
     """
     fanout = Fanout(_weigh, read_ahead=DEFAULT_BUFFER)
     source = as_source(url_or_source, source_options)
@@ -69,24 +74,27 @@ class ReplySubscription(BaseSubscription[Piece]):
 
 
 class ReplyStream(ReadChannel[Piece]):
-    """A channel of `Text`, `Reasoning` and, once each has all its arguments, `ToolCall`.
+    """The channel of a reply's pieces, which `open_reply` yields.
 
-    Nothing is delivered before the first receive, so subscriptions made before it miss nothing.
+    `Text` and `Reasoning` come as they are written, and a `ToolCall` comes once all of its
+    arguments have. Nothing is delivered before the first receive, so subscriptions made before then
+    miss nothing.
     """
 
     _reader: ReplyReader
 
     @property
     def dialect(self) -> Dialect:
-        """What is putting the reply together. Its `so_far()` is all that has arrived."""
+        """The dialect that is putting the reply together. Its `so_far()` gives what has arrived."""
         return self._reader.dialect
 
     def subscribe(
         self, *kinds: type[Piece], buffer: int = DEFAULT_BUFFER, overflow: Overflow = "wait"
     ) -> ReplySubscription:
-        """Return a channel of the pieces of these classes, or of all; see `EventStream.subscribe`.
+        """Return a new channel of the pieces of these classes, or of all pieces if none is given.
 
-        Every subscription gets a `Withdrawn`.
+        `Withdrawn` pieces are always included. `buffer` and `overflow` are as in
+        `EventStream.subscribe`. Raises `TypeError` if one of `kinds` is not a class of piece.
         """
         if not all(kind in get_args(Piece) for kind in kinds):
             raise TypeError("subscribe takes classes of pieces, as in subscribe(llm.Text)")
@@ -110,7 +118,8 @@ class ReplyStream(ReadChannel[Piece]):
     def result(self) -> Reply:
         """Return the whole reply, without blocking.
 
-        Raises the stream's failure; or `Truncated`, with what has come, if called before the end.
+        If the stream has failed, this raises that failure. If the reply is not yet whole, it raises
+        `Truncated`, whose `.reply` holds what has arrived.
         """
         if (ending := self._fanout.ending) and ending.failure:
             ending.throw()

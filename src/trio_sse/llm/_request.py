@@ -37,7 +37,8 @@ from ._rules import OneResponse, ResumedReply, patience
 _RETRIED_STATUSES = RETRIED_STATUSES | set(range(500, 600))  # Anthropic's "overloaded" is 529.
 _ADVICE = {"true": True, "false": False}
 _HARMLESS = {b"accept", b"accept-encoding", b"connection", b"content-type", b"user-agent"}
-_FOR_THE_LAST_CHUNK = 0.1  # Seconds after the end marker, so that the connection can be reused.
+# Seconds to wait for the body's end after the end marker, so that the connection can be reused.
+_FOR_THE_LAST_CHUNK = 0.1
 
 
 class _ReplySink:
@@ -85,7 +86,7 @@ class _ReplyUpstream(RemoteUpstream):
         super().__init__(source, client, rules)
 
     def find_cut(self) -> None:
-        """A reply's grammar tells whether it is whole."""
+        """Report no cut, because the dialect decides whether the reply is whole."""
 
     def _with_ids(self, decoder: Decoder) -> Decoder:
         return decoder
@@ -97,7 +98,7 @@ class _ReplyUpstream(RemoteUpstream):
 
 
 class ReplyReader(Reader):
-    """Running it sets `reply`, or ends with why there is none."""
+    """Reads one reply. After `run`, either `reply` is set or the ending says why it is not."""
 
     upstream: RemoteUpstream
     _sink: _ReplySink
@@ -114,6 +115,8 @@ class ReplyReader(Reader):
         resumes = isinstance(dialect, Deltas)
         rules = ResumedReply(source, trio.current_time) if resumes else OneResponse(source)
         super().__init__(_ReplyUpstream(source, client, rules), _ReplySink(dialect, rules, fanout))
+        if isinstance(source.json, dict):
+            dialect._take_request(source.json)
         self.dialect = dialect
         self.reply: Reply | None = None
         self.begun = self._sink.begun
@@ -160,7 +163,7 @@ class ReplyReader(Reader):
                 raise self._redacted(error) from None
             kind = Stalled if isinstance(cut, IdleTimeout) else Truncated
             raise kind(f"{cut.summary}; ask again, or make do with .reply", error.reply) from cut
-        self._sink.deliver([], 0)  # The calls that only the end has closed.
+        self._sink.deliver([], 0)  # Deliver the pieces that `result` has just released.
         self.reply = self._timed(
             reply, max(self._last_event_at or 0, self._sink.first_piece_at or 0)
         )
@@ -169,7 +172,7 @@ class ReplyReader(Reader):
                 await self.upstream.body.feed(bool)
 
     async def _read_to_the_end(self) -> StreamError | None:
-        """Return what cut the stream short, if anything did."""
+        """Read the stream, and return the error that cut it short, or None if it ended cleanly."""
         try:
             await super()._read()
         except (ConnectionLost, IdleTimeout, ConnectFailed, BadResponse) as error:
@@ -187,7 +190,7 @@ class ReplyReader(Reader):
         return attrs.evolve(reply, timings=timings)
 
     def _redacted(self, error: ReplyError) -> ReplyError:
-        """A provider's error can quote the key that it was sent."""
+        """Blank out the request's secrets in the message, since a provider may quote the key."""
         source, response = self.upstream.source, self.upstream.response
         headers = [*self.upstream.client.headers.raw, *source.headers]
         sent = [value.decode("latin-1") for name, value in headers if name.lower() not in _HARMLESS]

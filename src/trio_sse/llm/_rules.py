@@ -10,12 +10,12 @@ from .._wire.decoders import Decoder
 from .._wire.event import Event
 from ._dialect import Dialect
 
-_FOR_AN_END_MARKER = 1.0  # Seconds of silence after a finish reason and the usage,
-_FOR_MORE = 5.0  # and after a finish reason that the usage, or more text, may follow.
+_FOR_AN_END_MARKER = 1.0  # Seconds to wait when the finish reason and the usage have both come.
+_FOR_MORE = 5.0  # Seconds to wait after a finish reason when the usage or more text may follow.
 
 
 def patience(dialect: Dialect, events: int) -> float:
-    """Return the silence after which a reply with no end marker counts as over."""
+    """Return the seconds of silence after which a reply with no end marker counts as over."""
     if dialect.stopped or not dialect.complete:
         return math.inf
     if dialect.reason_is_routine:
@@ -24,7 +24,7 @@ def patience(dialect: Dialect, events: int) -> float:
 
 
 class OneResponse(Rules):
-    """A model cannot carry on from where it was cut, so only an eventless response is retried."""
+    """Retries only a response that had no events, because a model cannot resume after a cut."""
 
     def __init__(self, source: Source) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class OneResponse(Rules):
 
     def judge(self, end: ResponseEnd) -> Verdict:
         self.retry = self.decoder.retry
-        # After a cut too: a whole payload counts, and half of one tells.
+        # Flush even after a cut: a whole payload still counts, and half of one reveals the cut.
         last = self.decoder.flush() if self._has_events or not end.cut else None
         if self._source.reconnect and not (self._has_events or last):
             return Verdict(again=True)
@@ -53,7 +53,11 @@ class OneResponse(Rules):
 
 
 class ResumedReply(Resume):
-    """Our own format resumes like a stream, if it has ids. But a reply cannot mark a repeat."""
+    """Resumes a `Deltas` reply like any other stream, if its events have ids.
+
+    A stream can mark an event as a possible repeat, but a reply's text cannot carry such a mark. So
+    the reply fails at the first text that may be a repeat.
+    """
 
     _has_events = False
     _is_in_doubt = False
@@ -79,6 +83,7 @@ class ResumedReply(Resume):
         return event.event in ("delta", "reasoning")
 
     def _certain(self, events: list[Event]) -> list[Event]:
+        """Return the events before the first text that may be a repeat, and hang up there."""
         for position, event in enumerate(events):
             if event.redelivered and self._is_fixed(event):
                 self._is_in_doubt = self.hang_up = True

@@ -6,7 +6,7 @@ from ._reply import Usage
 
 
 def merged(usage: Usage, report: dict[str, Any]) -> dict[str, Any]:
-    """Return the report so far. A later one may leave out, or null, what has not changed."""
+    """Merge `report` into the earlier ones, since it may omit or null what has not changed."""
     return {**(usage.raw or {}), **{k: v for k, v in report.items() if v is not None}}
 
 

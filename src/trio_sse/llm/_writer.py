@@ -1,4 +1,4 @@
-"""What every writer shares: pieces in, one provider's frames out. It does no I/O."""
+"""The base class of every writer, which turns pieces into one provider's frames without I/O."""
 
 import abc
 import json
@@ -18,13 +18,13 @@ SLOT = "\0the text goes here\0"
 
 
 class Unwritable(ValueError):
-    """The dialect has no way to say this. The message holds nothing from the reply."""
+    """The provider's format cannot express part of the reply. The message quotes none of it."""
 
 
 def to_json(value: Any) -> bytes:
     try:
         return _encode(value)
-    except UnicodeEncodeError:  # A lone surrogate.
+    except UnicodeEncodeError:  # The text has a lone surrogate, which only `json` can write.
         return json.dumps(value).encode()
 
 
@@ -37,22 +37,30 @@ def typed(name: str, /, **fields: Any) -> bytes:
 
 
 def template(frame: bytes) -> bytes:
-    """Return a format for `% to_json(text)`, so that a piece costs no more than its string."""
+    """Turn a frame that holds `SLOT` into a format for `% to_json(text)`.
+
+    Writing a piece then encodes only its text, and not the whole frame.
+    """
     before, _, after = frame.replace(b"%", b"%%").rpartition(to_json(SLOT))
     return before + b"%b" + after
 
 
 def reported(**fields: Any) -> dict[str, Any]:
+    """Return the fields that are not None."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def with_prefix(prefix: str, id: str) -> str:
-    """Return an id of the provider's form, in which the upstream's can still be found."""
+    """Return `id` with the provider's prefix, or a random id with that prefix if `id` is empty."""
     return id if id.startswith(prefix) else prefix + (id or secrets.token_hex(12))
 
 
 class Writer(abc.ABC):
-    """Writes one reply to `frames`: its start when made, then any pieces, then `end` or `fail`."""
+    """Writes one reply to `frames`.
+
+    Making a writer writes the reply's start. Then write any pieces, and finish with `end` or
+    `fail`.
+    """
 
     ping: ClassVar[bytes] = b": ping\n\n"
     """What keeps an idle connection open, and means nothing to the provider's clients."""
@@ -65,7 +73,7 @@ class Writer(abc.ABC):
         self.frames: list[bytes] = []
         self._id, self._model, self._created = id, model, created
         self._early_usage = usage
-        self._signature = signature  # Of the reasoning.
+        self._signature = signature  # The provider's signature for the reasoning.
         self._calls = 0
         self._left_out_a_call = False
         self._start()
@@ -76,11 +84,11 @@ class Writer(abc.ABC):
         return b"".join(frames)
 
     def call(self, call: ToolCall) -> None:
-        """Write a model's call. A broken one is left out unless the client will see that it is."""
+        """Write a tool call. A broken one is left out unless clients can tell that it is broken."""
         if call.complete:
             raw = call.raw_arguments
             if call.kind == "function" and not raw.strip():
-                raw = "{}"  # Clients parse it.
+                raw = "{}"  # Clients parse the arguments, and would fail on an empty string.
             self.call_verbatim(attrs.evolve(call, raw_arguments=raw), [raw])
         elif self.shows_broken_calls and _is_bad_json(call) and self._can_write(call):
             self.call_verbatim(call, [call.raw_arguments])
@@ -129,6 +137,19 @@ class Writer(abc.ABC):
 
     @abc.abstractmethod
     def _end(self, reply: Reply, ending: Ending) -> None: ...
+
+
+class TemplateWriter(Writer):
+    """A writer whose frames of text differ only in that text. `_start` makes both templates."""
+
+    _text: bytes
+    _reasoning: bytes
+
+    def text(self, text: str) -> None:
+        self.frames.append(self._text % to_json(text))
+
+    def reasoning(self, text: str) -> None:
+        self.frames.append(self._reasoning % to_json(text))
 
 
 def _is_bad_json(call: ToolCall) -> bool:

@@ -18,12 +18,14 @@ _TO_RETURN = 5.0  # Seconds that a handler gets after the client has gone.
 
 @contextlib.asynccontextmanager
 async def open_asgi_client(app: App, **httpx_options: Any) -> AsyncIterator[httpx.AsyncClient]:
-    """Yield an httpx client whose requests go to `app`, in memory, so the virtual clock works.
+    """Yield an httpx client whose requests go to `app` in memory, so the virtual clock works.
 
-    A body is handed over as it is sent, and closing a response is `http.disconnect`. Entering runs
-    the lifespan's startup, and raises `RuntimeError` if that fails. Leaving disconnects what is
-    open, gives the handlers 5 s, and runs the shutdown. The application's exceptions come out of
-    the block.
+    A response's body reaches the client as the application sends it. Closing a response sends the
+    application `http.disconnect`.
+
+    Entering blocks until the lifespan's startup is done. Leaving disconnects the open responses,
+    gives their handlers 5 seconds to return, and runs the shutdown. A failed startup or shutdown
+    raises `RuntimeError`, and the application's own exceptions come out of the block.
     """
     async with _lifespan(app) as state, open_hidden_nursery() as nursery:
         transport = _Transport(app, state, nursery)
@@ -107,7 +109,9 @@ class _Call(httpx.AsyncByteStream):
         return {"type": "http.disconnect"}
 
     async def _send(self, message: Message) -> None:
-        with contextlib.suppress(trio.BrokenResourceError):  # As servers do, after a disconnect.
+        with contextlib.suppress(
+            trio.BrokenResourceError
+        ):  # Servers ignore a send after a hang-up.
             await self._sent.send(message)
         if message["type"] == "http.response.body" and not message.get("more_body"):
             self._over.set()

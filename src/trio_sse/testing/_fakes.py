@@ -26,12 +26,14 @@ def fake_reply(
     error: str | None = None,
     cut: bool = False,
 ) -> list[Step]:
-    """Return a script: the stream that `dialect`'s provider would send, about a word an event.
+    """Return a script of the stream that `dialect`'s provider would send, about a word per event.
 
-    A tool call is `(name, arguments)` or an `llm.ToolCall`. `usage` and `ending` are written in the
-    provider's terms. In place of the reply's end, `error` sends the provider's error with that
-    message, and `cut` breaks the connection. Raises `ValueError` for a dialect that is not one of
-    the six, or for a call or an ending that it cannot express.
+    Each tool call is `(name, arguments)` or an `llm.ToolCall`. `usage` and `ending` are translated
+    into the provider's terms. To make the reply fail in place of its end, pass `error` to send the
+    provider's error with that message, or `cut` to break the connection.
+
+    Raises `ValueError` if the dialect is not built in, or if its provider cannot express one of the
+    calls or the ending.
     """
     words, thoughts = _words(text), _words(reasoning)
     calls = [_call(call, f"call_{number}") for number, call in enumerate(tool_calls, 1)]
@@ -73,7 +75,8 @@ def fake_reply(
 def _call(call: tuple[str, Any] | llm.ToolCall, id: str) -> llm.ToolCall:
     if not isinstance(call, llm.ToolCall):
         return llm.ToolCall(id, call[0], call[1], json.dumps(call[1]))
-    raw = call.raw_arguments or json.dumps(call.arguments)
+    is_free_text = call.kind == "custom" and isinstance(call.arguments, str)
+    raw = call.raw_arguments or (call.arguments if is_free_text else json.dumps(call.arguments))
     return attrs.evolve(call, id=call.id or id, raw_arguments=raw)
 
 

@@ -8,7 +8,7 @@ import trio
 from .._http.connection import MAX_READ_SIZE, Connection
 from .._http.transport import Transport
 
-_WRITES_IN_FLIGHT = 16  # Then the writer blocks, as on a full socket.
+_WRITES_IN_FLIGHT = 16  # A writer blocks after this many unread writes, as on a full socket.
 
 
 class _End:

@@ -14,7 +14,8 @@ from ._script import Cut, Stall, Status, Step
 
 _TITLE = "trio-sse recording"
 _VERSION = "1"
-# What JSON leaves raw, but a terminal or an editor would act on; and the stand-ins for stray bytes.
+# JSON leaves these characters unescaped, but a terminal or an editor would act on them. The last
+# range holds the surrogates that stand for bytes which are not UTF-8.
 _UNPRINTABLE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\udc80-\udcff]")
 _HTTP_HEAD = re.compile(rb"(?:HTTP/[\d.]+ \d{3}[^\n]*\n(?:[^\r\n][^\n]*\n)*+\r?\n)++")
 _SSE_BLOCK = re.compile(rb"(?:[^\r\n]++(?:\r\n|\r|\n)?)*+(?:\r\n|\r|\n)?")
@@ -33,11 +34,13 @@ def end_line(pause: float, *, clean: bool) -> str:
 
 
 def load_recording(path: str | os.PathLike[str], *, speed: float = 1) -> list[Step]:
-    """Return a script from a file of `trio-sse record`, or from a saved body. It reads the file.
+    """Read a file made by `trio-sse record`, or a saved response body, and return it as a script.
 
-    Pauses are divided by `speed`; `math.inf` leaves them out. A recording that was interrupted
-    ends in a `Cut`. A saved body is sent as it is, an event a read. Raises `OSError`, or
-    `ValueError` naming the line that is wrong.
+    Pauses are divided by `speed`, and `math.inf` leaves them out. A recording that was interrupted
+    ends in a `Cut`. A saved body is sent unchanged, with one event in each read.
+
+    This blocks while it reads the file. Raises `OSError` if the file cannot be read, and
+    `ValueError` if `speed` or a line of the recording is wrong.
     """
     if not speed > 0:
         raise ValueError("speed must be above zero")
@@ -58,7 +61,7 @@ def parse_recording(content: bytes, speed: float) -> list[Step]:
 
 
 def is_recording(start: bytes) -> bool | None:
-    """Tell by a file's first bytes, or return None if they are too few."""
+    """Return whether a file that starts this way is a recording, or None if it is too early."""
     text = (
         b"" if codecs.BOM_UTF8.startswith(start) else start.removeprefix(codecs.BOM_UTF8).lstrip()
     )
@@ -79,7 +82,7 @@ class RecordingParser:
         self._ended_on: int | None = None
 
     def feed(self, content: bytes) -> Iterator[Step]:
-        """Take the next read; b"" is the end of the file."""
+        """Take the next read of the file, or b"" at its end, and yield the steps it completes."""
         self._partial += content
         if content and b"\n" not in content and b"\r" not in content:
             return
@@ -122,7 +125,7 @@ class RecordingParser:
 
 
 def _saved_body(content: bytes) -> list[Step]:
-    if head := _HTTP_HEAD.match(content):  # From `curl -i`.
+    if head := _HTTP_HEAD.match(content):  # `curl -i` saves the headers too.
         content = content[head.end() :]
     if content.removeprefix(codecs.BOM_UTF8).lstrip()[:1] in (b"{", b"["):
         return [

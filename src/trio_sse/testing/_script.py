@@ -18,8 +18,11 @@ class Status:
     """The response's status and headers. A script without one answers 200, `text/event-stream`."""
 
     code: int
+    """The HTTP status code."""
     headers: Mapping[str, str] = attrs.field(factory=dict)
+    """Headers to send. They replace any default headers of the same names."""
     body: bytes | str = b""
+    """The start of the body, which is sent together with the headers."""
 
 
 @attrs.frozen
@@ -27,6 +30,7 @@ class Stall:
     """Send nothing for `seconds` of Trio's clock; by default, until the client hangs up."""
 
     seconds: float = math.inf
+    """How long to send nothing."""
 
 
 @attrs.frozen
@@ -36,12 +40,14 @@ class Cut:
 
 @attrs.frozen
 class Raw:
-    """Bytes sent as they are, outside HTTP's framing.
+    """Bytes that are sent unchanged, outside HTTP's framing.
 
-    A script that starts with this writes its own status line, and its end closes the connection.
+    A script that starts with `Raw` must write its own status line and headers. The connection is
+    closed when such a script ends.
     """
 
     data: bytes
+    """The bytes to send."""
 
 
 Step = Event | bytes | str | Status | Stall | Cut | Raw | trio.Event
@@ -49,7 +55,10 @@ Script = Iterable[Step]
 
 
 def body_of(script: Script) -> bytes:
-    """Return the body that a finite script sends, such as to give to `every_split`."""
+    """Return the body that a finite script sends, for example to pass to `every_split`.
+
+    The bytes of `Raw` steps are left out.
+    """
     parts = (step.body if isinstance(step, Status) else step for step in script)
     return b"".join(_as_bytes(part) for part in parts if isinstance(part, Event | bytes | str))
 
@@ -57,7 +66,8 @@ def body_of(script: Script) -> bytes:
 async def play(script: Script, stream: trio.abc.SendStream, on_end: Callable[[], None]) -> bool:
     """Send one response, and return whether the connection can serve another.
 
-    `on_end` is called just before the last write, after which a close is no hang-up.
+    `on_end` is called just before the last write. A client that closes after that has not hung up
+    early.
     """
     framed = False
     for step in _with_status(iter(script)):
@@ -86,7 +96,7 @@ async def play(script: Script, stream: trio.abc.SendStream, on_end: Callable[[],
 
 
 def _with_status(steps: Iterator[Step]) -> Iterator[Step]:
-    """Headers go out at once, unless the script's opening waits lead up to its own."""
+    """Put `Status(200)` first, unless the script opens with `Status` or `Raw` after any waits."""
     opening: list[Step] = []
     for step in steps:
         opening.append(step)

@@ -26,13 +26,19 @@ class Request:
     """A request that the server got, and what became of it. Times are on Trio's clock."""
 
     method: str
+    """The HTTP method, such as "GET"."""
     url: httpx.URL
+    """The whole URL, with its query."""
     headers: httpx.Headers
+    """The request's headers."""
     body: bytes
+    """The request's whole body."""
     time: float
+    """When the request arrived."""
     connection: int
     """Which connection it came on, counting from 0."""
     hung_up_at: float | None = None
+    """When the client hung up before the script's end, or None if it has not."""
 
     @property
     def hung_up(self) -> bool:
@@ -40,25 +46,30 @@ class Request:
         return self.hung_up_at is not None
 
     def json(self) -> Any:
-        """Parse the body as JSON."""
+        """Parse the body as JSON. Raises `ValueError` if it is not JSON."""
         return json.loads(self.body)
 
 
 class ScriptedServer:
-    """Plays one script for each request, in order; or a function of the request, for them all.
+    """A test server that answers each request with the next of its scripts.
 
-    A script is any iterable of steps: an `Event`; `bytes` or `str`, sent as one read; a `Status`,
-    `Stall`, `Cut` or `Raw`; or a `trio.Event` to wait for. When the steps run out, the response
-    ends cleanly. A request beyond the last script raises `AssertionError` from the `async with`,
-    and an exception in a script comes out there too.
+    A script is any iterable of steps. A step is an `Event`, a `bytes` or `str` to send as one read,
+    a `Status`, `Stall`, `Cut` or `Raw`, or a `trio.Event` to wait for. When the steps run out, the
+    response ends cleanly.
+
+    In place of a script you can give a function that takes the `Request` and returns a script. If
+    the last one is a function, it also answers all later requests. Otherwise a request beyond the
+    last script raises `AssertionError` from the `async with` block. An exception in a script comes
+    out there too.
     """
 
     def __init__(self, *scripts: Script | Callable[[Request], Script]) -> None:
         if any(isinstance(script, Step) for script in scripts):
             raise TypeError("each script is a list of steps, as in ScriptedServer([step, step])")
         self.url = "http://scripted.test/"
-        """Where the server is. Inside `listen`, that is its loopback port."""
+        """The server's URL. `listen` sets it to the address that it listens on."""
         self.requests: list[Request] = []
+        """Every request so far, in the order of arrival."""
         self._scripts = scripts
         self._connections = 0
         self._failure: Exception | None = None
@@ -66,7 +77,10 @@ class ScriptedServer:
 
     @contextlib.asynccontextmanager
     async def client(self, **httpx_options: Any) -> AsyncIterator[httpx.AsyncClient]:
-        """Yield a client whose every request comes here, in memory, so the virtual clock works."""
+        """Yield an httpx client that sends every request to this server, whatever the URL.
+
+        The connections are in memory, so the virtual clock works. The keywords go to `open_client`.
+        """
         async with self._open_nursery() as nursery:
             transport = MemoryTransport(lambda stream: nursery.start_soon(self._serve, stream))
             async with open_client(transport=transport, **httpx_options) as client:
@@ -76,7 +90,11 @@ class ScriptedServer:
     async def listen(
         self, port: int = 0, *, host: str = "127.0.0.1", ssl_context: ssl.SSLContext | None = None
     ) -> AsyncIterator[str]:
-        """Serve on a port, for any client, and yield the URL. Leaving closes every connection."""
+        """Serve on a real port, for any client, and yield the URL.
+
+        Port 0 picks a free port. Entering raises `OSError` if it cannot listen there. Leaving the
+        block closes every connection.
+        """
 
         def take(sock: socket.socket) -> None:
             stream: trio.abc.Stream = trio.SocketStream(trio.socket.from_stdlib_socket(sock))
@@ -92,7 +110,11 @@ class ScriptedServer:
 
     @contextlib.contextmanager
     def listen_in_thread(self) -> Iterator[str]:
-        """Like `listen`, on a thread of its own, for tests that are synchronous or on asyncio."""
+        """Like `listen`, but on a thread of its own, for tests that are synchronous or on asyncio.
+
+        Entering blocks until the server is listening. Leaving blocks until it has stopped, and
+        raises any exception from a script.
+        """
         ready: Future[Any] = Future()
 
         async def serve() -> None:
@@ -119,12 +141,15 @@ class ScriptedServer:
         return await self._wait_until(index, lambda request: True)
 
     async def wait_hang_up(self, index: int = 0) -> Request:
-        """Block until the client has hung up on that request; bound it with `trio.fail_after`."""
+        """Block until the client has hung up on the request with this index, and return it.
+
+        If the client never hangs up, this never returns, so wrap it in `trio.fail_after`.
+        """
         return await self._wait_until(index, lambda request: request.hung_up)
 
     @contextlib.asynccontextmanager
     async def _open_nursery(self) -> AsyncIterator[trio.Nursery]:
-        """A script's exception comes out in place of whatever it made the client raise."""
+        """Open a nursery that raises a script's exception, not the client error it caused."""
         try:
             async with open_hidden_nursery() as nursery:
                 yield nursery
@@ -167,7 +192,7 @@ class ScriptedServer:
             self._failure = self._failure or error
             raise
         finally:
-            # The server's block may have ended before this task could read of a hang-up.
+            # The server's block may have ended before this task could notice a hang-up.
             if playing and (hung_up or _client_has_closed(stream)):
                 for request in playing:
                     request.hung_up_at = trio.current_time()
@@ -191,7 +216,7 @@ class ScriptedServer:
 
 
 def _client_has_closed(stream: Any) -> bool:
-    """Tell without waiting. It discards what the client has sent."""
+    """Return whether the client has closed, without waiting. This discards its unread data."""
     if isinstance(stream, ServerEnd):
         return stream.client_has_closed
     tcp = (stream.transport_stream if isinstance(stream, trio.SSLStream) else stream).socket

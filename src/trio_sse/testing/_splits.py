@@ -13,16 +13,17 @@ _CONTEXT = 20
 _DELICATE = re.compile(rb"[\r\n:\x80-\xff]")
 
 unfinished: list["Split"] = []
-"""The split that a loop last got, until that loop ends. The pytest plugin reports it."""
+"""Holds the current split while an `every_split` loop runs, for the pytest plugin to report."""
 
 
 class Split(list[bytes]):
-    """A body's chunks. Its repr says where the split fell."""
+    """A list of the chunks that one body was split into. Its repr says where the splits are."""
 
     def __init__(self, body: bytes, points: Iterable[int], label: str) -> None:
         edges = [0, *points, len(body)]
         super().__init__(body[start:end] for start, end in itertools.pairwise(edges) if end > start)
         self.label = label
+        """Describes the split, as in "split at byte 7"."""
 
     def __repr__(self) -> str:
         if len(self) == 2:
@@ -33,9 +34,12 @@ class Split(list[bytes]):
 def every_split(body: bytes | str, *, seed: int = 0) -> Iterator[Split]:
     """Yield `body` whole, split in two at each byte, byte by byte, and at seeded random points.
 
-    A `Split` is a list of chunks, and so also a script. Past about 6 KB, the two-way splits are a
-    seeded sample that favours line ends and the insides of characters; past 64 KiB, only the start
-    goes byte by byte. Under pytest, a failure inside the loop names the split.
+    Each `Split` is a list of chunks, so it can also be used as a script. Under pytest, a failure
+    inside the loop names the split that caused it.
+
+    Large bodies get fewer splits. Above about 6 KB, the two-way splits are a seeded sample that
+    favours line ends and the insides of characters. Above 64 KiB, only the start of the body goes
+    byte by byte.
     """
     body = body.encode() if isinstance(body, str) else body
     for split in _splits(body, random.Random(seed), seed):

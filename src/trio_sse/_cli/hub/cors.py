@@ -21,7 +21,8 @@ class Cors:
     def headers(self, method: str, origin: str | None) -> dict[str, str]:
         if not self._origins:
             return {}
-        headers = {"vary": "Origin"}  # On every answer, or a cache could give a page another's.
+        # Without this on every answer, a cache could give one origin the answer meant for another.
+        headers = {"vary": "Origin"}
         if origin and (origin in self._origins or "*" in self._origins):
             headers["access-control-allow-origin"] = origin if origin in self._origins else "*"
             headers["access-control-expose-headers"] = "Retry-After, WWW-Authenticate"

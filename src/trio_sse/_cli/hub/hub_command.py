@@ -24,8 +24,8 @@ from .settings import (
     whole_number,
 )
 
-# A body is read before its token is, so keep it small. Twice the largest event lets a near miss
-# reach the routes, whose refusal says what to do.
+# A body is read before its token is checked, so the limit is small. It is twice the largest event,
+# so that a body which is slightly too large reaches the routes and gets a helpful refusal.
 _MAX_BODY_SIZE = 2 * 1024 * 1024
 _TO_TRY = """
 {variable} is not set, so this hub has made up a secret that ends with it.
@@ -113,7 +113,7 @@ def _commands_to_try(url: str, token: str) -> str:
 
 
 def _raise_descriptor_limit() -> None:
-    """Each subscriber takes a descriptor, and the usual soft limit is 1,024."""
+    """Raise the limit on open files, which is often 1,024, since each subscriber needs one."""
     if sys.platform != "win32":
         import resource
 

@@ -89,7 +89,7 @@ class Routes:
         except TopicFinished as error:
             raise _Refusal(409, str(error)) from None
         except HubUnavailable as error:
-            logger.warning("a publish failed: %s", error)  # Where Redis is stays in the log.
+            logger.warning("a publish failed: %s", error)  # Clients must not see Redis's address.
             reason = "Redis did not confirm the event, which is stored at most once"
             raise _Refusal(503, reason, _TRY_AGAIN) from None
 
@@ -97,7 +97,8 @@ class Routes:
         """Return the request's topics, and the seconds that its token has left."""
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
-            # URLs end up in logs. Only EventSource, which cannot set a header, has that excuse.
+            # URLs end up in logs, so a token in one may only subscribe. That is allowed because
+            # a browser's EventSource cannot set a header.
             token = request.query.get("token", "") if action == "subscribe" else ""
         if not token:
             reason = (

@@ -25,7 +25,10 @@ def require_extras(*extras: str) -> None:
 
 
 def read_secret() -> bytes | None:
-    """An empty secret is not an unset one: it is most likely a deployment's mistake."""
+    """Return the secret, or None if it is not set. Raises `CommandError` if it is too short.
+
+    An empty secret counts as too short, because it is most likely a deployment's mistake.
+    """
     if SECRET_VARIABLE not in os.environ:
         return None
     secret = os.fsencode(os.environ[SECRET_VARIABLE])

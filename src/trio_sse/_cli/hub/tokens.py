@@ -17,7 +17,7 @@ _CACHED_TOKENS = 1024
 
 
 class BadToken(Exception):
-    """Its message is for the client, and quotes nothing from the token."""
+    """A token was refused. The message is for the client, and quotes nothing from the token."""
 
 
 @attrs.frozen
@@ -38,7 +38,7 @@ class Tokens:
     def __init__(self, secret: bytes) -> None:
         encoded = base64.urlsafe_b64encode(secret).rstrip(b"=").decode()
         self._key = jwt.PyJWK({"kty": "oct", "k": encoded}, _ALGORITHM)
-        # A publisher sends one token again and again. Refusals raise, so they take no place here.
+        # A publisher sends one token again and again. A bad token raises, so it is not cached.
         self._cached_grant = functools.lru_cache(_CACHED_TOKENS)(self._grant)
 
     def make(self, *, subscribe: list[str], publish: list[str], lifetime: float) -> str:
