@@ -34,6 +34,8 @@ nav:
       - fan-out.md
       - reconnection.md
       - many-streams.md
+      - reading-recipes.md
+      - without-trio.md
       - llm.md
       - fallback.md
       - gateway.md
@@ -41,12 +43,19 @@ nav:
       - listener.md
       - hub.md
       - hub-command.md
+      - serving-recipes.md
       - deployment.md
       - testing.md
       - command.md
       - from-httpx-sse.md
   - Reference:
       - errors.md
+      - llm-reference.md
+      - serving-reference.md
+      - hub-reference.md
+      - formats.md
+      - reading-reference.md
+      - reconnection-reference.md
       - api/trio_sse.md
       - api/llm.md
       - api/server.md
