@@ -29,6 +29,11 @@ def origin(request):
             after = int(request.headers.get("last-event-id", 0))
             events = [Event(f'{{"n":{n}}}', "tick", str(n)) for n in range(after + 1, 4)]
             return events or [Status(204)]
+        case "token":
+            return [Status(200, {"content-type": "application/json"}, '{"access_token":"fresh"}')]
+        case "private":
+            is_known = request.headers.get("authorization") == "Bearer fresh"
+            return [Event("for members"), done({})] if is_known else [Status(401)]
         case "answer":
             return [delta("It "), delta("scatters "), delta("blue."), done({})]
         case "v1" if request.json().get("tools") and len(request.json()["messages"]) == 1:
@@ -115,7 +120,9 @@ def test_every_example_has_a_test():
 @pytest.mark.parametrize("code", BLOCKS.values(), ids=BLOCKS)
 async def test_block(code, url):
     code = code.replace("http://localhost:8000", url)
-    if "trio.run(" in code:
+    # A server never exits, so it is only imported here; test_reading_recipes.py serves its route.
+    is_server = 'if __name__ == "__main__":\n    trio.run(server.serve, route)' in code
+    if re.search(r"(trio|asyncio)\.run\(|^main\(\)", code, re.M) and not is_server:
         assert await run_python("-c", code)
         return
     if "def test_" in code:
