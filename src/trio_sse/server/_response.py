@@ -1,4 +1,4 @@
-"""The ASGI response."""
+"""The response that streams events."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 
 class EventResponse:
-    """An ASGI application that streams `source`, on Trio. Its headers go out at once.
+    """A response that streams `source`. Return it from a route of `serve`, or use it under ASGI.
+
+    It is itself an ASGI application for a server that runs on Trio. Its headers go out at once.
 
     `source` is an async function that takes a `Sender` and returns the payload of `done`, or an
     async iterable of `Event`s or frames. With `done`, the stream ends with exactly one `done`

@@ -1,4 +1,4 @@
-"""Recordings: a stream's reads and their timing, as text. docs/testing.md gives the format."""
+"""Recordings: a stream's reads and their timing, as text. docs/formats.md gives the format."""
 
 import codecs
 import json

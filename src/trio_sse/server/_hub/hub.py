@@ -89,7 +89,8 @@ class Hub:
         """Store an `Event` or a frame, and return the id that it gets in place of its own.
 
         Given up to 100 topics, it stores one event with one id on all of them, or on none.
-        Blocks for Redis, and never for a subscriber. Raises `EventTooLarge` past 1 MiB,
+        It waits for Redis, or in memory while a whole burst is queued behind a broadcast, but never
+        for a slow subscriber. Raises `EventTooLarge` past 1 MiB,
         `TopicFinished`, `HubUnavailable`, or `trio.ClosedResourceError`. In memory a cancelled
         call stores nothing; on Redis, at most one copy. An event named `done` finishes the topic,
         and raises `ValueError` for several.
@@ -185,7 +186,8 @@ class Hub:
 
         `last_event_id` counts when the request has no such header. After `lifetime` seconds the
         response ends, so that the client resumes and the route authorises it again. A client that
-        has seen the `done` of every topic gets 204.
+        has seen the `done` of every topic gets 204. Pings come up to a tenth early, so that a crowd
+        does not get them all at once.
         """
         interest = Interest(_distinct(topics), last_event_id or "", replay, latest)
         return HubResponse(
