@@ -11,10 +11,13 @@ import pytest
 import trustme
 
 import trio_sse
+from tests.running import examples, repetition
 from tests.support import free_port, program, serving
 
-hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, database=None)
-hypothesis.settings.load_profile("quick")
+hypothesis.settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, database=None, max_examples=examples(100)
+)
+hypothesis.settings.load_profile("repeatable")
 
 CLIENTS = {"ours": trio_sse.open_client, "httpx": httpx.AsyncClient, "httpx2": httpx2.AsyncClient}
 
@@ -63,7 +66,15 @@ def tls():
     )
 
 
-@pytest.fixture(params=CLIENTS)
+@pytest.fixture
+def one_authority(tls, tmp_path_factory, monkeypatch):
+    """For the SDKs, which load all of the usual authorities for each client, even for http."""
+    path = tmp_path_factory.getbasetemp() / "authority.pem"
+    tls.authority.cert_pem.write_to_path(path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(path))
+
+
+@pytest.fixture(params=["ours", "httpx", repetition("httpx2")])
 def make_client(request, tls):
     return lambda **options: CLIENTS[request.param](**{"verify": tls.client, **options})
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -47,9 +48,22 @@ def shared_files(pattern):
     return sorted(str(path.relative_to(SHARED)) for path in SHARED.glob(pattern)) or [pattern]
 
 
+def _own_ports():
+    """A thousand for each worker, below those that the kernel gives to whoever asks for any."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw19").removeprefix("gw"))
+    first = 12_000 + worker % 20 * 1000
+    return itertools.cycle(random.sample(range(first, first + 1000), 1000))
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
+    """Return a port that no other test takes, even while nothing listens on it."""
+    for port in itertools.islice(_PORTS, 1000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("all of this worker's ports are in use")
 
 
 @contextlib.contextmanager
@@ -63,7 +77,7 @@ def serving(command, port, **options):
                 assert time.monotonic() < deadline, f"{command[0]} did not start to listen"
                 with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
                     break
-                time.sleep(0.02)
+                time.sleep(0.005)
             yield process
         finally:
             process.kill()

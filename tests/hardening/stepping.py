@@ -11,7 +11,9 @@ import trio
 import trio.testing
 from trio._core import _run
 
-SEEDS = 1, 2, 3
+from tests.running import EXHAUSTIVE
+
+SEEDS = (1, 2, 3) if EXHAUSTIVE else (1,)
 PATIENCE = 60
 
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from tests.hardening.stepping import Driver, Receiver
+from tests.running import examples
 from trio_sse import ConnectionLost, Event, SlowConsumer, encode, open_reader, open_stream
 
 POLICIES = "wait", "drop_oldest", "disconnect"
@@ -245,6 +246,6 @@ class FanOutOnThePoller(FanOut):
 TestFanOutOnThePoller = pytest.mark.skipif(
     sys.platform != "linux", reason="loopback must deliver at once"
 )(FanOutOnThePoller.TestCase)
-TestFanOutOnThePoller.settings = settings(max_examples=80, stateful_step_count=30)
+TestFanOutOnThePoller.settings = settings(max_examples=examples(80), stateful_step_count=30)
 TestFanOut = FanOut.TestCase
-TestFanOut.settings = settings(max_examples=80, stateful_step_count=30)
+TestFanOut.settings = settings(max_examples=examples(80), stateful_step_count=30)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from tests.hardening.stepping import Driver, Receiver
+from tests.running import examples
 from trio_sse import Event
 from trio_sse.server import TopicFinished, open_hub
 
@@ -212,4 +213,4 @@ class Hub(RuleBasedStateMachine):
 
 
 TestHub = Hub.TestCase
-TestHub.settings = settings(max_examples=120, stateful_step_count=30)
+TestHub.settings = settings(max_examples=examples(120), stateful_step_count=30)

@@ -10,6 +10,7 @@ import pytest
 import trio
 
 import trio_sse
+from tests.hardening.conftest import OnThePoller
 from tests.llm.replies import chat, fold, sse
 from tests.support import memory_below
 from trio_sse import BadStatus, ConnectFailed, ConnectionLost, Event, EventTooLarge, llm
@@ -52,6 +53,8 @@ def in_reads(data, size):
     ],
     ids=["one line", "pretty", "many lines"],
 )
+@pytest.mark.exhaustive_if(way=OnThePoller, dialect=llm.Ollama)
+@pytest.mark.exhaustive_if(way=OnThePoller, dialect=llm.OpenAIChat)
 async def test_an_event_of_640_mib(dialect, start, filler, way):
     read = filler * (256 * KIB // len(filler))
     async with way.serve(itertools.chain([start], itertools.repeat(read, 2560))) as client:
@@ -62,6 +65,7 @@ async def test_an_event_of_640_mib(dialect, start, filler, way):
 @pytest.mark.parametrize("read_size", [1000, 256 * KIB])
 @pytest.mark.parametrize("times", [1, 10])
 @pytest.mark.parametrize("shape", ["one", "many", "1xx", "trailer"])
+@pytest.mark.exhaustive_if(way=OnThePoller, read_size=1000)
 async def test_headers_of_128_kib(shape, times, read_size, way, autojump_clock):
     room = times * 128 * KIB - 100
     field, body = b"x: %b\r\n" % (b"y" * room), b"\r\ndata: a\n\n"
@@ -124,6 +128,7 @@ def test_inflating_64_kib_a_step(times):
 
 @pytest.mark.parametrize(("size", "limit"), [(1, 1024), (64 * KIB, 128)], ids=["events", "bytes"])
 @pytest.mark.parametrize("times", [1, 10])
+@pytest.mark.exhaustive_if(way=OnThePoller, times=10)
 async def test_a_buffer_of_1024_events_or_8_mib(size, limit, times, way, autojump_clock):
     frame = trio_sse.encode(Event("x" * max(size - 8, 1)))
     async with (
@@ -187,6 +192,7 @@ async def replayed(hub):
 
 
 @pytest.mark.parametrize("times", [1, 10])
+@pytest.mark.exhaustive_if(hub_url="redis", times=10)
 async def test_a_history_of_1000_events(times, hub_url):
     async with open_hub(hub_url) as hub:
         for _ in range(1000 * times - 1):
@@ -196,6 +202,7 @@ async def test_a_history_of_1000_events(times, hub_url):
 
 
 @pytest.mark.parametrize("times", [1, 10])
+@pytest.mark.exhaustive_if(hub_url="redis", times=10)
 async def test_a_run_keeps_16_mib(times, hub_url):
     async def source(send):
         for _ in range(16 * times):
@@ -230,6 +237,7 @@ async def test_a_hubs_sizes_are_in_bytes(hub_url):
 
 @pytest.mark.parametrize(("size", "limit"), [(1, 4096), (64 * KIB, 128)], ids=["events", "bytes"])
 @pytest.mark.parametrize("times", [1, 10])
+@pytest.mark.exhaustive_if(hub_url="redis", times=10)
 async def test_a_backlog_of_4096_events_or_8_mib(size, limit, times, hub_url):
     frame, count = b"data: %s\n\n" % (b"x" * max(size - 40, 1)), 0
     at_once = 1 if size > 1 else 64  # Fewer round trips to Redis.

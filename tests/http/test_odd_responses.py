@@ -9,6 +9,7 @@ import trio.testing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.running import examples, sampled
 from tests.support import data_of
 from trio_sse import BadContentType, open_client, open_reader, open_stream
 from trio_sse.testing import Cut, Raw, ScriptedServer, Stall, Status
@@ -67,7 +68,7 @@ async def test_what_httpx_reads(response):
 
 @pytest.mark.parametrize("response", READ_BY_HTTPX + READ_BY_US_TOO, ids=repr)
 async def test_split_at_any_byte(response, autojump_clock):
-    splits = [[response[:at], response[at:]] for at in range(1, len(response))]
+    splits = [[response[:at], response[at:]] for at in sampled(range(1, len(response)))]
     for reads in [*splits, [bytes([byte]) for byte in response]]:
         server = ScriptedServer([step for read in reads for step in (Raw(read), Stall(1))])
         async with server.client() as client, open_stream(server.url, client=client) as stream:
@@ -98,7 +99,7 @@ def responses(draw):
     return newline.join([start, *draw(st.permutations(fields)), b"", body])
 
 
-@settings(max_examples=200)
+@settings(max_examples=examples(200))
 @given(responses(), st.integers(1, 40))
 def test_any_response_is_read_as_httpx_reads_it(response, read_size):
     async def read(client, url):

@@ -67,6 +67,7 @@ def test_openai_responses(name):
     assert message == [item.to_dict() for item in last.response.output]
 
 
+@pytest.mark.usefixtures("one_authority")
 @pytest.mark.parametrize("name", recordings("gemini"))
 def test_gemini(name):
     dialect, body, _ = load(name)

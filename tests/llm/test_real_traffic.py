@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.llm.replies import DIALECTS, ERRORS, fold, load, outcome, recordings, stream, values
+from tests.running import examples
 from tests.support import shared
 from trio_sse import llm
 from trio_sse.testing import Cut
@@ -69,7 +70,7 @@ def reached_the_end(dialect, sent):
 
 
 @pytest.mark.parametrize("name", recordings())
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(data=st.data())
 async def test_a_cut_at_any_byte_is_never_silent(name, data):
     dialect, body, expected = load(name)

@@ -11,6 +11,7 @@ import trio
 from google import genai
 
 from tests.llm.replies import DIALECTS, chat, fold, load, recordings, sse
+from tests.running import repetition
 from tests.support import WEB_SERVERS, asgi_client
 from tests.testing import test_fakes as sdks
 from tests.testing.test_fakes import ALL, ARGUMENTS, CONTENT, TEXT, THOUGHT
@@ -131,7 +132,8 @@ async def test_a_withdrawn_piece_is_an_error(to):
         fold(to or llm.Deltas, body).result()
 
 
-@pytest.mark.parametrize("web_server", WEB_SERVERS)
+@pytest.mark.usefixtures("one_authority")
+@pytest.mark.parametrize("web_server", [WEB_SERVERS[0], *map(repetition, WEB_SERVERS[1:])])
 @pytest.mark.parametrize("to", SDKS)
 @pytest.mark.parametrize("source", DIALECTS.values())
 async def test_the_sdks_read_a_relay_and_its_failures(source, to, web_server):

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 import trio
 
+from tests.running import repetition
 from tests.support import WEB_SERVERS, asgi_client, free_port, listener_client, program, serving
 
 
@@ -52,13 +53,13 @@ def running(folder, kind):
         server.kill()
 
 
-@pytest.fixture(params=["redis", "valkey"])
+@pytest.fixture(params=["redis", repetition("valkey")])
 def redis(request, tmp_path):
     with running(tmp_path, request.param) as server:
         yield server
 
 
-@pytest.fixture(params=["memory", "redis", "valkey"])
+@pytest.fixture(params=["memory", "redis", repetition("valkey")])
 def hub_url(request, tmp_path):
     if request.param == "memory":
         yield None

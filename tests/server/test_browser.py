@@ -60,7 +60,7 @@ class Tab:
     async def shows(self, selector, text):
         with trio.move_on_after(PATIENCE):
             while await self.text_content(selector) != text:  # noqa: ASYNC110
-                await trio.sleep(0.02)
+                await trio.sleep(0.04)
         assert await self.text_content(selector) == text
 
 
@@ -77,18 +77,19 @@ def chromium():
         stack.callback(run, playwright.stop)
         browser = run(playwright.chromium.launch, executable_path=path, args=FLAGS)
         stack.callback(run, browser.close)
-        yield types.SimpleNamespace(thread=thread, run=run, browser=browser)
+        # One context, as each costs a window. Its first page keeps that open when a tab closes.
+        context = run(browser.new_context)
+        run(context.set_default_timeout, PATIENCE * 1000)
+        run(context.new_page)
+        yield types.SimpleNamespace(thread=thread, run=run, context=context)
 
 
 @pytest.fixture
 def tab(chromium):
-    # A context that outlives the page, so that closing the page closes a tab and nothing more.
-    context = chromium.run(chromium.browser.new_context)
-    chromium.run(context.set_default_timeout, PATIENCE * 1000)
-    page, script_errors = chromium.run(context.new_page), []
+    page, script_errors = chromium.run(chromium.context.new_page), []
     chromium.run(page.on, "pageerror", lambda error: script_errors.append(error))
     yield Tab(chromium.thread, page)
-    chromium.run(context.close)
+    chromium.run(page.close)
     assert script_errors == []
 
 

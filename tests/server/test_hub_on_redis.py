@@ -9,6 +9,7 @@ import sys
 import pytest
 import trio
 
+from tests.running import EXHAUSTIVE
 from tests.server.conftest import running, wait_while
 from tests.server.hubs import names, publish, take
 from tests.support import free_port, serving
@@ -26,11 +27,13 @@ async def test_clients_of_a_killed_server_resume_on_the_other(redis, nginx):
             seen = []
             async for event in stream.subscribe("message"):
                 seen.append(int(event.data))
-                if len(seen) == 30_000:
+                if len(seen) == count * 3 // 10:
                     first.kill()
-        assert seen == list(range(100_000))
+                    killed.set()
+        assert seen == list(range(count))
         assert stream.statistics().attempts > 1
 
+    count, killed = 100_000 if EXHAUSTIVE else 10_000, trio.Event()
     ports = free_port(), free_port()
     url = nginx(f"""
         location / {{ proxy_pass http://127.0.0.1:{ports[0]}; error_page 502 = @other; }}
@@ -41,10 +44,11 @@ async def test_clients_of_a_killed_server_resume_on_the_other(redis, nginx):
         async with open_hub(redis.url, history=200_000) as hub, trio.open_nursery() as nursery:
             for _ in range(3):
                 nursery.start_soon(follow)
-            for start in range(0, 100_000, 50):
+            for start in range(0, count, 50):
                 await hub.publish(
                     "numbers", b"".join(b"data: %d\n\n" % n for n in range(start, start + 50))
                 )
+            await killed.wait()
             await hub.finish("numbers")
 
 

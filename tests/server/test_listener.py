@@ -10,6 +10,7 @@ import trio
 import trio.testing
 from hypothesis import strategies
 
+from tests.running import examples
 from tests.server.raw import (
     CHUNKED,
     CLOSE,
@@ -457,7 +458,7 @@ def spelled(body, is_chunked, offer):
     return request("POST /", CHUNKED, *offer, body=chunks + b"0\r\nx: y\r\n\r\n")
 
 
-@hypothesis.settings(max_examples=60)
+@hypothesis.settings(max_examples=examples(60))
 @hypothesis.given(
     strategies.lists(
         strategies.tuples(

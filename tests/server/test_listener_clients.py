@@ -153,6 +153,7 @@ async def test_httpx_posts_gets_each_event_alone_hangs_up_and_resumes(opening):
         assert (await client.get("events", headers={"last-event-id": last})).status_code == 204
 
 
+@pytest.mark.exhaustive_if(opening="nginx with 1.1")
 async def test_chromium_resumes_and_stops_at_the_204(opening, tab):  # noqa: F811
     script = f"new Promise((resolve) => ({WATCH})('/events', EventSource, resolve))"
     async with opening() as site, trio.open_nursery() as nursery:
@@ -170,6 +171,7 @@ def node():
     return program("node", "nodejs")
 
 
+@pytest.mark.exhaustive_if(opening="nginx with 1.1")
 async def test_nodes_eventsource_resumes_and_stops_at_the_204(opening, node):
     script = f"""({WATCH})(process.argv[1], require("eventsource").EventSource,
         (seen) => console.log(JSON.stringify(seen)))"""

@@ -44,6 +44,7 @@ async def test_a_merged_failure_reaches_a_consumer_that_always_finds_events(auto
 
 @pytest.mark.parametrize("order", [list, reversed])
 @pytest.mark.parametrize("overflow", ["wait", "drop_oldest"])
+@pytest.mark.exhaustive_if(overflow="drop_oldest")
 async def test_closing_16_000_subscriptions_is_linear(overflow, order):
     async def lines_run_to_close(count):
         def trace(frame, event, argument):

@@ -144,7 +144,7 @@ async def test_the_ingester_stores_every_row_once_across_a_kill(tmp_path):
         try:
             while not (feeds.refused and len(rows_of(path)) > 5 * len(FEEDS)):
                 assert process.poll() is None, (tmp_path / "log").read_text()
-                await trio.sleep(0.02)
+                await trio.sleep(0.05)
         finally:
             process.kill()
             await process.wait()

@@ -51,6 +51,7 @@ async def test_nothing_to_merge():
 
 
 @pytest.mark.parametrize("floods", [1, 200])
+@pytest.mark.exhaustive_if(floods=200)
 async def test_floods_cannot_starve_a_quiet_stream(floods, autojump_clock):
     server = by_path(flood=lambda: flood(5000), quiet=[Stall(10), Event("here")])
     async with merge(server, {**dict.fromkeys(range(floods), "flood"), "q": "quiet"}) as merged:

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from trio.testing import MockClock
 
+from tests.running import examples
 from tests.support import shared
 from trio_sse import ConnectionLost, Event, StartedOver, StreamError, open_stream
 from trio_sse.testing import Cut, ScriptedServer, Stall, Status, body_of
@@ -460,7 +461,7 @@ FAULTS = st.tuples(
 )
 
 
-@settings(max_examples=200)
+@settings(max_examples=examples(200))
 @given(
     log=logs(),
     kind=st.sampled_from(["after", "at", 1, 2, 5, "all"]),  # A number is the size of a window.

@@ -92,6 +92,7 @@ def by_ollama(url):
     return *texts, messages[-2].tool_calls[0].function.arguments
 
 
+@pytest.mark.usefixtures("one_authority")
 @pytest.mark.parametrize(
     ("dialect", "read", "raised"),
     [

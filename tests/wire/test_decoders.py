@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.running import examples
 from tests.support import memory_below
 from tests.wire.reference import reference_events
 from trio_sse import DataLineDecoder, Event, EventTooLarge, JsonLinesDecoder, SseDecoder
@@ -40,7 +41,7 @@ def bytewise(body):
 
 
 @pytest.mark.parametrize("kind", DECODERS)
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(bodies, cuts, st.sampled_from([1, 4, 12, 2**20]))
 def test_where_reads_end_changes_nothing(kind, body, fractions, limit):
     results = []
@@ -50,7 +51,7 @@ def test_where_reads_end_changes_nothing(kind, body, fractions, limit):
     assert results[0] == results[1] == results[2]
 
 
-@settings(max_examples=500)
+@settings(max_examples=examples(500))
 @given(bodies)
 def test_agrees_with_the_reference(body):
     assert SseDecoder().push_bytes(body) == reference_events(body)
@@ -60,7 +61,7 @@ prefixes = st.sampled_from(["data: ", "data: ", "data:", "event: ", "event:", "i
 values = st.sampled_from(["", " ", " x", "x", "data: y", "a: b", "\0", "é🙂", ":", "\u2028"])
 
 
-@settings(max_examples=400)
+@settings(max_examples=examples(400))
 @given(st.lists(prefixes, min_size=1, max_size=4), st.data(), cuts)
 def test_long_runs_agree_with_the_reference(layout, data, fractions):
     """Runs of like events take the fast path; one odd block among them must not fool it."""
