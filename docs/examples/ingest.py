@@ -1,7 +1,8 @@
 """Copy 500 feeds into SQLite, so that each event is stored once however the process dies.
 
 The server has /token, 498 ordinary feeds under /feeds/, /prices, which resumes by `?since=`, and
-/orders, which is NDJSON with a cursor in each line. Each resumes after the id that it is given.
+/orders, which is NDJSON with a cursor in each line. Each resumes after the id that it is given;
+for a server that may send older events again, give `events` a unique key.
 
 Usage: python ingest.py SERVER_URL DATABASE
 """

@@ -15,7 +15,11 @@ if sys.platform != "win32":
 
 
 class ConnectFailed(StreamError):
-    """No response came: the name, the connection, the certificate or the request failed."""
+    """No usable response came.
+
+    The name, the connection or the certificate failed, the response's headers could not be read, or
+    there were too many redirects.
+    """
 
     def __init__(self, message: str, *, retryable: bool = True) -> None:
         super().__init__(message)

@@ -74,10 +74,10 @@ class Source:
     URL's own query. `method` is POST when there is a body. `decoder` is a factory; by default the
     content type picks SSE or NDJSON.
 
-    By default a GET that has an event id resumes from it; `reconnect=True` or a `Reconnect` always
-    reconnects, and `False` never does. `last_event_id` is where to start. `idle_timeout` is the
-    seconds without any byte after which the connection counts as broken. The repr shows no
-    credentials and no query.
+    By default an SSE stream that was requested with GET resumes from its last event id, if it has
+    one. `reconnect=True` or a `Reconnect` always reconnects, and `False` never does.
+    `last_event_id` is where to start. `idle_timeout` is the seconds without any byte after which
+    the connection counts as broken. The repr shows no credentials and no query.
 
     `cursor(event)` returns the event's id, or None to keep the last one. Once there is an id,
     `resume(id)` returns the source to request in place of this one, and any method and framing

@@ -36,7 +36,10 @@ class Decoder(abc.ABC):
             raise ValueError("max_event_size must be at least 1")
         self.max_event_size = max_event_size
         self.last_event_id = ""
-        """The id to resume from: that of the last block that a blank line closed."""
+        """The id to resume from. In SSE, an id counts once a blank line has followed it.
+
+        Framings that have no ids leave it as it is.
+        """
         self.retry: int | None = None
         """The reconnection delay that the server asked for, in milliseconds."""
         self.failure: Exception | None = None

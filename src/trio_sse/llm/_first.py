@@ -19,7 +19,7 @@ class AllFailed(StreamError):
     """Every reply given to `open_first` failed."""
 
     def __init__(self, errors: list[StreamError]) -> None:
-        causes = " ".join(f"({n}) {error.summary}." for n, error in enumerate(errors, 1))
+        causes = " ".join(f"({n}) {error}." for n, error in enumerate(errors, 1))
         super().__init__(f"every reply failed: {causes.removesuffix('.')}; see .errors")
         self.errors = errors
         """The failure of each reply, in the order in which the replies were given."""

@@ -62,9 +62,14 @@ class OpenAIChatWriter(TemplateWriter):
             self.frames.append(self._chunk(refusal=reply.refusal))
             if ending is Ending.refusal and not is_filtered(reply):
                 reason = "stop"
-        self.frames.append(self._chunk(reason))
+        last = {**self._about, "choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
         if reply.usage != Usage():
-            self.frames.append(data({**self._about, "choices": [], "usage": _usage(reply.usage)}))
+            # OpenAI sends a chunk with no choices, but only to a client that has asked for it.
+            if self._is_fake:
+                self.frames.append(data(last))
+                last["choices"] = []
+            last["usage"] = _usage(reply.usage)
+        self.frames.append(data(last))
         self.frames.append(b"data: [DONE]\n\n")
 
 

@@ -68,12 +68,20 @@ class Writer(abc.ABC):
     """Whether those clients can tell that a call's arguments are not valid JSON."""
 
     def __init__(
-        self, *, id: str, model: str, usage: Usage, created: int, signature: str = ""
+        self,
+        *,
+        id: str,
+        model: str,
+        usage: Usage,
+        created: int,
+        signature: str = "",
+        is_fake: bool = False,
     ) -> None:
         self.frames: list[bytes] = []
         self._id, self._model, self._created = id, model, created
         self._early_usage = usage
         self._signature = signature  # The provider's signature for the reasoning.
+        self._is_fake = is_fake  # A fake keeps the provider's traps, so that tests can find them.
         self._calls = 0
         self._left_out_a_call = False
         self._start()

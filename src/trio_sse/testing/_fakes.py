@@ -53,7 +53,7 @@ def fake_reply(
         model="fake-model",
     )
     writer = writer_for(dialect)(
-        id=reply.id, model=reply.model, usage=usage, created=0, signature="ZmFrZQ=="
+        id=reply.id, model=reply.model, usage=usage, created=0, is_fake=True, signature="ZmFrZQ=="
     )
     for thought in thoughts:
         writer.reasoning(thought)
