@@ -93,15 +93,12 @@ if not NCHAN.exists():  # Debian has it as libnginx-mod-nchan.
 
 @contextlib.asynccontextmanager
 async def publisher(hub):
-    async def publish(n, pause=0):
+    async def publish(n):
         body = f'{{"text":"the next few words","n":{n}}}'
         head = (
             f"host: 127.0.0.1\r\nauthorization: Bearer {hub.token}\r\ncontent-length: {len(body)}"
         )
         writer.write(f"POST {hub.publish_path} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
-        if pause:
-            await asyncio.sleep(0)  # The request goes out.
-            time.sleep(pause)  # noqa: ASYNC251
         answer = (await reader.readuntil(b"\r\n\r\n")).lower()
         assert answer.startswith(b"http/1.1 2"), answer
         await reader.readexactly(int(answer.partition(b"content-length:")[2].split()[0]))
@@ -111,11 +108,8 @@ async def publisher(hub):
         yield publish
 
 
-async def deliveries(start, subscribers, count, asleep=False):
-    """Return µs of CPU for each delivery, and the ms until the last subscriber has an event.
-
-    On loopback a sender pays for waking each reader, unless this process is `asleep` meanwhile.
-    """
+async def deliveries(start, subscribers, count):
+    """Return µs of CPU for each delivery, and the ms until the last subscriber has an event."""
     with start() as (hub, pid):
         pin(pid, 0)
         hub.count, delays, costs = count, [], []
@@ -123,7 +117,7 @@ async def deliveries(start, subscribers, count, asleep=False):
         async with publisher(hub) as publish:
             for n in range(count):
                 used, sent_at, mark = cpu_seconds(pid), time.monotonic(), b'"n":%d}' % n
-                await publish(n, subscribers * 60e-6 if asleep else 0)
+                await publish(n)
                 for reader in readers:
                     while mark not in reader.tail:  # noqa: ASYNC110
                         await asyncio.sleep(0.02)
@@ -137,15 +131,10 @@ async def deliveries(start, subscribers, count, asleep=False):
 def single_events(url):
     heading("Single events, published over HTTP", *HUBS)
     for subscribers, count in (1000, 30), (10_000, 6):
-
-        def measured(asleep, load=(subscribers, count)):
-            results = medians(lambda hub: run(deliveries(hub, *load, asleep)), HUBS.values())
-            return zip(*results, strict=True)
-
-        (alone, _), (costs, delays) = measured(True), measured(False)
-        row(f"µs for each of {subscribers:,} subscribers", alone)
-        row("the same, with waking the readers", costs)
-        row("ms until the last one has the event", delays)
+        results = medians(lambda h, a=(subscribers, count): run(deliveries(h, *a)), HUBS.values())
+        costs, delays = zip(*results, strict=True)
+        row(f"µs for each of {subscribers:,} subscribers", costs)
+        row(f"ms until the last of {subscribers:,} has it", delays)
 
 
 async def publish_rate(start, connections, count=5000):

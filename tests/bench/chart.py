@@ -1,4 +1,4 @@
-"""`python -m tests.bench.chart` draws docs/benchmarks.svg from the page's first table."""
+"""`python -m tests.bench.chart` draws docs/benchmarks.svg from the table of one stream at full speed."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,8 @@ LEFT, WIDTH, BAR = 130, 560, 13
 
 
 def draw():
-    table = re.search(r"(^\|.*\n)+", (DOCS / "benchmarks.md").read_text(), re.MULTILINE)[0]
+    page = (DOCS / "benchmarks.md").read_text().partition("### One stream at full speed")[2]
+    table = re.search(r"(^\|.*\n)+", page, re.MULTILINE)[0]
     header, _, *rows = (
         [cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()
     )

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import trio_sse
 from tests.llm.replies import DIALECTS, chat, fold, sse
+from tests.running import examples
 from trio_sse import llm
 from trio_sse.testing import ScriptedServer, body_of, fake_reply
 
@@ -28,7 +29,7 @@ arguments = st.dictionaries(
 )
 
 
-@settings(max_examples=600)
+@settings(max_examples=examples(600))
 @given(
     st.lists(st.tuples(st.sampled_from("fg"), arguments), min_size=1, max_size=3),
     st.sampled_from(["counted", "missing", "zero", "offset"]),
@@ -234,7 +235,7 @@ anything = st.recursive(
 )
 
 
-@settings(max_examples=200)
+@settings(max_examples=examples(200))
 @given(st.lists(anything, max_size=4))
 def test_any_json_gives_a_reply_or_a_reply_error(payloads):
     for dialect in [*DIALECTS.values(), llm.Deltas]:

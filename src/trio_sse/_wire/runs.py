@@ -12,6 +12,7 @@ from .event import Event
 from .lines import translate_line_ends
 
 _MAX_LINES = 16
+_MAX_BLOCK_SIZE = 2048  # The regex crosses longer lines more slowly than a plain search does.
 _PREFIX = re.compile(r"^(?:(?:data|event|id): ?)?", re.MULTILINE)
 
 
@@ -27,7 +28,11 @@ def parse_run(blocks: memoryview, last_id: str) -> list[Event] | None:
     prefixes = tuple(_PREFIX.findall(first_block))
     if not (pattern := _pattern(prefixes)):
         return None
-    if not (columns := _split_data(text) if prefixes == ("data: ",) else _split(pattern, text)):
+    if prefixes == ("data: ",):
+        columns = _split_data(text)
+    else:
+        columns = _split(pattern, text) if len(first_block) <= _MAX_BLOCK_SIZE else None
+    if not columns:
         return None
 
     names: Iterable[str] = repeat("message")
