@@ -1,4 +1,4 @@
-"""`python -m tests.bench.chart` draws docs/benchmarks.svg from the table of one stream at full speed."""
+"""`python -m tests.bench.chart` draws docs/benchmarks.svg from one table of the page."""
 
 import re
 from pathlib import Path

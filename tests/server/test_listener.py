@@ -1,5 +1,6 @@
 """The listener's HTTP: what it reads, what it refuses, and what it makes of a route's answer."""
 
+import contextlib
 import contextvars
 import socket
 
@@ -316,13 +317,21 @@ async def trickle(url, start, piece, count):
     """Return the responses to a request that gets another piece every 20 ms."""
 
     async def send():
-        for _ in range(count):
-            await stream.send_all(piece)
-            await trio.sleep(0.02)
+        with reset_is_fine():
+            for _ in range(count):
+                await stream.send_all(piece)
+                await trio.sleep(0.02)
 
+    def reset_is_fine():  # With no response to protect, the server may close on unread bytes.
+        return (
+            contextlib.suppress(trio.BrokenResourceError) if not start else contextlib.nullcontext()
+        )
+
+    data = b""
     async with connected(url, start) as stream, trio.open_nursery() as nursery:
         nursery.start_soon(send)
-        data = await read_all(stream)
+        with reset_is_fine():
+            data = await read_all(stream)
         nursery.cancel_scope.cancel()
     return parse(data)
 
