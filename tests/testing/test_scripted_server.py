@@ -109,3 +109,10 @@ async def test_a_scripts_exception_always_comes_out(part_way, caught, listening)
     for _ in range(20):  # The order of the tasks is random.
         with pytest.raises(KeyError):
             await use(ScriptedServer(script))
+
+
+async def test_it_reads_any_id_that_a_client_sends_back(autojump_clock):
+    server = ScriptedServer([Event("a", id="1\x02\x7fé"), Cut()], [Status(204)])
+    async with server.client() as client, open_stream(server.url, client=client) as stream:
+        assert [event.data async for event in stream] == ["a"]
+    assert server.requests[1].headers["last-event-id"] == "1\x02\x7fé"

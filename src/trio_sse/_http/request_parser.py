@@ -45,7 +45,15 @@ class RawRequest:
 class RequestParser:
     """httptools calls the `on_` methods. It is strict, so no proxy can see other requests."""
 
-    def __init__(self, max_head_size: float = math.inf, max_body_size: float = math.inf) -> None:
+    def __init__(
+        self,
+        max_head_size: float = math.inf,
+        max_body_size: float = math.inf,
+        *,
+        lenient: bool = False,
+    ) -> None:
+        """`lenient` allows control characters in a header, as an event's id may have."""
+        self._lenient = lenient
         self.unparsed = bytearray()
         """Add each read to this."""
         self.unfinished: RawRequest | None = None
@@ -135,7 +143,10 @@ class RequestParser:
             self.unfinished = None
 
     def _parse(self, data: bytes) -> None:
-        self._parser = self._parser or httptools.HttpRequestParser(self)
+        if not self._parser:
+            self._parser = httptools.HttpRequestParser(self)
+            if self._lenient:
+                self._parser.set_dangerous_leniencies(lenient_headers=True)
         self._since_progress += len(data)
         try:
             self._parser.feed_data(data)

@@ -168,7 +168,8 @@ class ScriptedServer:
 
     async def _serve(self, stream: trio.abc.Stream) -> None:
         connection, self._connections = self._connections, self._connections + 1
-        parser, scheme = RequestParser(), "https" if isinstance(stream, trio.SSLStream) else "http"
+        parser = RequestParser(lenient=True)
+        scheme = "https" if isinstance(stream, trio.SSLStream) else "http"
         playing: list[Request] = []
 
         async def respond(request: Request, script: Script) -> None:
