@@ -205,3 +205,12 @@ def test_a_source_that_cannot_be_sent(options):
 def test_a_sources_repr_has_no_secrets():
     source = Source("https://u:secret@host/feed?k=secret", headers={"a": "secret"}, json="secret")
     assert repr(source) == "<Source POST https://host/feed>"
+
+
+async def test_a_cookie_that_is_not_ascii_goes_back_when_resuming(client):
+    head = Status(200, {"set-cookie": "name=zoë"})
+    server = ScriptedServer([head, "retry: 1\nid: 1\ndata: a\n\n"], [Status(204)])
+    async with server.listen() as url, open_stream(url, client=client) as stream:
+        assert [event.data async for event in stream] == ["a"]
+    headers = server.requests[1].headers
+    assert (headers["cookie"], headers["accept-encoding"]) == ("name=zoë", "gzip, deflate")

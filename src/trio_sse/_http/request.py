@@ -21,6 +21,8 @@ from .stock import send_guarded
 # All that a request keeps when it is redirected to another origin, besides our own headers.
 _BODY_HEADERS = {b"host", b"content-type", b"content-length", b"transfer-encoding"}
 _NOT_THE_CLIENTS = {b"accept-encoding", b"last-event-id"}
+# If all headers are ASCII, httpx fails to add a cookie that is not. `_merged` replaces this one.
+_IN_UTF_8 = {b"accept-encoding": "é".encode()}
 
 
 async def send(
@@ -113,6 +115,7 @@ def _build(client: httpx.AsyncClient, source: Source, ours: dict[bytes, bytes]) 
             url if isinstance(client, httpx.AsyncClient) else str(url),
             json=source.json,
             content=source.content,
+            headers=_IN_UTF_8,
             extensions=extensions,
         )
         if not request.url.host:
