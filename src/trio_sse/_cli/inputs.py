@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import httpx
 
-from .. import Decoder, Event, JsonLinesDecoder
+from .. import Decoder, JsonLinesDecoder
 from .._http.body import IterableBody
 from .._http.checks import framing_of
 from .._streams.rules import ResponseEnd, Rules, Verdict
@@ -49,15 +49,10 @@ class _SavedRules(Rules):
     def __init__(self, file: SavedFile) -> None:
         super().__init__()
         self._file = file
-        self._has_events = False
-
-    def screen(self, events: list[Event], size: int) -> list[Event]:
-        self._has_events = True
-        return events
 
     def judge(self, end: ResponseEnd) -> Verdict:
         verdict = super().judge(end)
-        if not (self._has_events or verdict.events or end.cut or _LIKE_SSE.match(self._file.start)):
+        if not (self.has_events or verdict.events or end.cut or _LIKE_SSE.match(self._file.start)):
             verdict.failure = CommandError(
                 f"{self._file.path} holds no events; it must be a stream's body in UTF-8, "
                 "and for JSON lines, pass --framing ndjson"

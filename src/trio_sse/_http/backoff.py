@@ -17,7 +17,7 @@ RETRIED_STATUSES = {408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529} 
 _SHORTEST_DELAY = 0.01
 _LONGEST_DELAY = 24 * 60 * 60.0
 # Not the shared generator: processes that seed it alike would all come back together.
-_jitter = random.SystemRandom().uniform
+jitter = random.SystemRandom().uniform
 
 
 def check_plain_function(name: str, function: object) -> None:
@@ -54,7 +54,7 @@ def delay(policy: Reconnect, waits: int, retry_ms: int | None, error: Exception 
     if isinstance(error, BadStatus):
         asked = max(asked, _retry_after(error.headers))
     backoff = min(first * 2.0 ** min(waits, 64), policy.max_delay)
-    return max(backoff * _jitter(0.5, 1), min(asked, _LONGEST_DELAY) * _jitter(1, 1.2))
+    return max(backoff * jitter(0.5, 1), min(asked, _LONGEST_DELAY) * jitter(1, 1.2))
 
 
 def is_transient(error: Exception, statuses: set[int] = RETRIED_STATUSES) -> bool:

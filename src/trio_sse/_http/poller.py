@@ -53,7 +53,7 @@ class Poller:
         # A mock clock may stand still.
         self._may_rest = not hasattr(trio.lowlevel.current_clock(), "jump")
         self._under_load = False
-        self._window_start = self._looked_at = trio.current_time()
+        self._window_start = trio.current_time()
         self._woken_by: set[tuple[int, int]] = set()
 
     @trio.lowlevel.enable_ki_protection
@@ -95,7 +95,7 @@ class Poller:
                     while self._look() and self._under_load:
                         # As a network card spaces its interrupts: a turn then serves many events.
                         # Trio rounds sleeps up, so each deadline counts from the one before.
-                        due = max(due + _INTERVAL, self._looked_at)
+                        due = max(due + _INTERVAL, trio.current_time())
                         await _rest_until(due)
         finally:
             self._leader = None
@@ -107,7 +107,7 @@ class Poller:
             if fd in steps and not steps[fd]():
                 self.recall(fd)
         woken_by.update(ready)
-        self._looked_at = now = trio.current_time()
+        now = trio.current_time()
         if (elapsed := now - self._window_start) >= _WINDOW:
             busy = len(woken_by) > elapsed * _BUSY
             self._under_load = busy and self._may_rest

@@ -41,6 +41,8 @@ class Rules:
         """When to call `expire`. The reader adds the time that it spends waiting for consumers."""
         self.hang_up = False
         """Set this to have the rest of the response left unread."""
+        self.has_events = False
+        """Whether `screen` has been given any. A subclass that replaces it may leave this unset."""
         self.events_skipped = 0
         self.retry: int | None = None
         """The delay that the server last asked for, in milliseconds."""
@@ -56,6 +58,7 @@ class Rules:
 
     def screen(self, events: list[Event], size: int) -> list[Event]:
         """Take the events of one read of `size` bytes, and return those to deliver now."""
+        self.has_events = True
         return events
 
     def expire(self) -> list[Event]:

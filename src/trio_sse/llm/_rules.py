@@ -29,7 +29,6 @@ class OneResponse(Rules):
     def __init__(self, source: Source) -> None:
         super().__init__()
         self._source = source
-        self._has_events = False
 
     @property
     def last_event_id(self) -> str:
@@ -39,15 +38,11 @@ class OneResponse(Rules):
         super().begin(decoder)
         decoder.reset()
 
-    def screen(self, events: list[Event], size: int) -> list[Event]:
-        self._has_events = True
-        return events
-
     def judge(self, end: ResponseEnd) -> Verdict:
         self.retry = self.decoder.retry
         # Flush even after a cut: a whole payload still counts, and half of one reveals the cut.
-        last = self.decoder.flush() if self._has_events or not end.cut else None
-        if self._source.reconnect and not (self._has_events or last):
+        last = self.decoder.flush() if self.has_events or not end.cut else None
+        if self._source.reconnect and not (self.has_events or last):
             return Verdict(again=True)
         return Verdict([last] if last else [], end.cut)
 
@@ -59,11 +54,10 @@ class ResumedReply(Resume):
     the reply fails at the first text that may be a repeat.
     """
 
-    _has_events = False
     _is_in_doubt = False
 
     def screen(self, events: list[Event], size: int) -> list[Event]:
-        self._has_events = True
+        self.has_events = True
         return self._certain(super().screen(events, size))
 
     def expire(self) -> list[Event]:
@@ -75,7 +69,7 @@ class ResumedReply(Resume):
         if self._is_in_doubt:
             doubt = "the server resumed with text that may be a repeat; give each event an id"
             return Verdict(verdict.events, ConnectionLost(doubt))
-        if verdict.again and self._has_events and not self.last_event_id:
+        if verdict.again and self.has_events and not self.last_event_id:
             return Verdict(verdict.events, end.cut)
         return verdict
 

@@ -2,12 +2,12 @@
 
 import contextlib
 import math
-import random
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Self
 
 import trio
 
+from .._http.backoff import jitter
 from .._streams.nursery import open_hidden_nursery
 from .._wire.log import logger
 from ._feed import Feed
@@ -16,7 +16,6 @@ from ._outbox import Outbox
 
 _TO_SAY_GOODBYE = 0.5  # Seconds that a write gets in a shutdown.
 
-_jitter = random.Random().uniform  # Not the shared generator, which a program may have seeded.
 _open_bodies: trio.lowlevel.RunVar[set["Body"]] = trio.lowlevel.RunVar("open_bodies")
 
 
@@ -57,7 +56,7 @@ class Body:
         self.finished = False
         self.feed = feed
         # A crowd that had one event together must not all be pinged in one turn.
-        self._ping = ping * _jitter(0.9, 1) if feed.resumable else ping
+        self._ping = ping * jitter(0.9, 1) if feed.resumable else ping
         self._send_timeout = send_timeout
         self.hypercorn = hypercorn
         self._shut_down_at = math.inf

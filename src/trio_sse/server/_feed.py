@@ -16,6 +16,10 @@ class Feed(abc.ABC):
     def start(self, nursery: trio.Nursery) -> None:
         """Begin to fill the outbox, and end it some time."""
 
+    async def wait_head(self) -> tuple[int | None, dict[str, str]]:
+        """Return a failure's status, and the headers that replace or add to those of a stream."""
+        return None, {}
+
     @abc.abstractmethod
     async def wait_ended(self) -> None:
         """Block until the tasks that `start` began have finished."""

@@ -38,7 +38,6 @@ class RelayFeed(Feed):
             nursery.start_soon(self._relay_reply)
 
     async def wait_head(self) -> tuple[int | None, dict[str, str]]:
-        """Return a failure's status, and the headers that replace or add to those of a stream."""
         await self._has_head.wait()
         return self._status, self._headers
 

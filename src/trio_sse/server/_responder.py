@@ -11,7 +11,6 @@ from ._body import Body, open_body, require_trio
 from ._feed import Feed
 from ._hypercorn import HypercornRequest
 from ._outbox import Outbox
-from ._relay_feed import RelayFeed
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -111,8 +110,6 @@ class Responder(abc.ABC):
 
 async def settle_head(feed: Feed, status: int, headers: RawHeaders) -> tuple[int, RawHeaders]:
     """A relay's status and headers are known only once its upstream has answered."""
-    if not isinstance(feed, RelayFeed):
-        return status, headers
     failed, changes = await feed.wait_head()
     return failed or status, replace_headers(headers, changes)
 
